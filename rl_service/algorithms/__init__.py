@@ -1,0 +1,1 @@
+"""RLlib algorithms on the array path. `settings` and `resources` can be imported without Ray."""

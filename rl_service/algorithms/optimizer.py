@@ -1,0 +1,60 @@
+"""Adam over one flat buffer, so that clipping, averaging across Learners and the step are one call each."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from rl_service.networks.moments import mean_across_learners
+from rl_service.settings import Schedule, value_at
+
+
+def flatten_parameters(parameters: Sequence[nn.Parameter]) -> Tensor:
+    """Moves parameters into one new tensor, of which they become views."""
+    flat = torch.cat([parameter.detach().flatten() for parameter in parameters])
+    for parameter, piece in zip(parameters, flat.split([p.numel() for p in parameters]), strict=True):
+        parameter.data = piece.view_as(parameter)
+    return flat
+
+
+class FlatAdam:
+    def __init__(self, parameters: Iterable[nn.Parameter], lr: Schedule, grad_clip: float = 0.0) -> None:
+        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        self.weights = flatten_parameters(self.parameters)
+        self.schedule, self.lr, self.grad_clip = lr, value_at(lr, 0), grad_clip
+        self.gradient = torch.zeros_like(self.weights)
+        pieces = self.gradient.split([parameter.numel() for parameter in self.parameters])
+        self._gradient_views = [piece.view_as(p) for piece, p in zip(pieces, self.parameters, strict=True)]
+        self.state = {
+            "mean": torch.zeros_like(self.weights),
+            "mean_square": torch.zeros_like(self.weights),
+            "steps": self.weights.new_zeros(()),
+        }
+
+    def follow_schedule(self, env_steps: int) -> None:
+        self.lr = value_at(self.schedule, env_steps)
+
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        torch._foreach_copy_(self._gradient_views, list(gradients))
+        gradient = mean_across_learners(self.gradient)
+        if self.grad_clip:
+            excess = gradient.dot(gradient).sqrt_().div_(self.grad_clip)
+            if not gradient.is_cpu or excess.item() > 1:
+                gradient.div_(excess.clamp_(min=1))
+        mean, mean_square, steps = self.state.values()
+        # The kernel behind torch.optim.Adam(fused=True), whose Python takes longer than a small step does.
+        torch._fused_adam_(
+            [self.weights],
+            [gradient],
+            [mean],
+            [mean_square],
+            [],
+            [steps.add_(1)],
+            lr=self.lr,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=0.0,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )

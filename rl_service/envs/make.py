@@ -1,0 +1,85 @@
+"""Builds one env from its settings."""
+
+import importlib
+import logging
+import sys
+import warnings
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from rl_service import plugins
+from rl_service.envs.settings import EnvSettings
+from rl_service.envs.spaces import Spaces, describe_parts
+from rl_service.errors import InputError, SettingError, suggest
+
+# Importing these registers their ids.
+_FAMILIES = {"ale/": "ale_py", "vizdoom": "vizdoom.gymnasium_wrapper", "minigrid-": "minigrid"}
+
+
+def find_spec(env_id: str) -> EnvSpec:
+    if plugins.is_plugin(env_id):
+        return EnvSpec("Plugin-v0", entry_point=plugins.load(env_id))
+    module, _, name = env_id.rpartition(":")
+    module = module or next((m for prefix, m in _FAMILIES.items() if name.lower().startswith(prefix)), "")
+    try:
+        if module:
+            importlib.import_module(module)
+    except ImportError as error:
+        raise SettingError("env.id", f"{env_id} needs a package that is missing: {error}") from error
+    known = {key.lower(): spec for key, spec in gym.registry.items()}
+    if name.lower() not in known:
+        raise SettingError("env.id", f"unknown env '{env_id}'. {suggest(name, gym.registry)}")
+    return known[name.lower()]
+
+
+def make_env(settings: EnvSettings, render: bool = False) -> gym.Env:
+    spec = find_spec(settings.id)
+    if "mujoco" in str(spec.entry_point):
+        log_mujoco_warnings()
+    kwargs = env_kwargs(settings) | ({"render_mode": "rgb_array"} if render else {})
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        env = gym.make(spec, disable_env_checker=True, **kwargs)
+    for wrapper in settings.wrappers:
+        env = _find_wrapper(wrapper.id)(env, **wrapper.kwargs)
+    return env
+
+
+def env_kwargs(settings: EnvSettings) -> dict[str, Any]:
+    limit = settings.max_episode_steps
+    return settings.kwargs | ({"max_episode_steps": limit} if limit else {})
+
+
+def describe(env: gym.Env, settings: EnvSettings) -> Spaces:
+    minigrid = "minigrid" in sys.modules and isinstance(
+        env.unwrapped, sys.modules["minigrid"].minigrid_env.MiniGridEnv
+    )
+    rendered = any("RGB" in wrapper.id for wrapper in settings.wrappers)
+    parts = describe_parts(env.observation_space, settings, minigrid and not rendered)
+    return Spaces(parts, env.action_space, _attribute(env, "_max_episode_steps"), _attribute(env, "noop_action"))
+
+
+def probe_spaces(settings: EnvSettings) -> Spaces:
+    with make_env(settings) as env:
+        return describe(env, settings)
+
+
+def _attribute(env: gym.Env, name: str) -> Any:
+    return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+
+
+def _find_wrapper(name: str) -> Any:
+    if ":" in name:
+        return plugins.load(name)
+    if name not in gym.wrappers.__all__:
+        raise InputError(f"unknown wrapper '{name}'. {suggest(name, gym.wrappers.__all__)}")
+    return getattr(gym.wrappers, name)
+
+
+def log_mujoco_warnings() -> None:
+    """MuJoCo's own handler leaves MUJOCO_LOG.TXT in the working folder."""
+    import mujoco
+
+    mujoco.set_mju_user_warning(logging.getLogger("mujoco").info)

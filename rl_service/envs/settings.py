@@ -1,0 +1,40 @@
+"""The `env` section of a spec."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, model_validator
+
+from rl_service import plugins
+from rl_service.settings import Count, Settings
+
+
+class WrapperSettings(Settings):
+    id: str
+    """A class in `gymnasium.wrappers`, `package.module:Name`, or `file.py:Name` beside the spec."""
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Passed to the wrapper, after the env."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_a_bare_name(cls, value: Any) -> Any:
+        return {"id": value} if isinstance(value, str) else value
+
+
+class EnvSettings(Settings):
+    id: str
+    """A Gymnasium id, `module:Id`, or `file.py:Name` beside the spec."""
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Passed to the env."""
+    max_episode_steps: Count | None = None
+    """A time limit, in place of the env's own."""
+    wrappers: list[WrapperSettings] = Field(default_factory=list)
+    """Applied in order, each a name or `{id, kwargs}`."""
+    frame_stack: Annotated[Count, Field(le=64)] = 1
+    """How many of the latest observations the agent sees."""
+    observation_keys: Annotated[list[str], Field(min_length=1)] | None = None
+    """The entries of a Dict or Tuple observation to keep. By default, all."""
+    categories: dict[str, Count] = Field(default_factory=dict)
+    """Entries that hold category codes rather than amounts, with the number of codes. MiniGrid needs none."""
+
+    def files(self) -> list[str]:
+        return plugins.files_of([self.id, *(wrapper.id for wrapper in self.wrappers)])

@@ -1,0 +1,41 @@
+"""The faults that users are told about in a line or two, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+KeyPath = tuple[str | int, ...]
+
+
+class InputError(ValueError):
+    """Bad input. The command exits with 2."""
+
+
+class SettingError(InputError):
+    """Bad input that belongs to one setting of a spec, so that its line can be shown."""
+
+    def __init__(self, setting: str | KeyPath, message: str) -> None:
+        super().__init__(setting, message)
+        self.path: KeyPath = tuple(setting.split(".")) if isinstance(setting, str) else setting
+        self.message = message
+
+    def within(self, *sections: str | int) -> "SettingError":
+        return SettingError((*sections, *self.path), self.message)
+
+    def __str__(self) -> str:
+        return f"{'.'.join(map(str, self.path))}: {self.message}" if self.path else self.message
+
+
+class TransientError(RuntimeError):
+    """A fault of the machine rather than of the trial, which is therefore tried again."""
+
+
+def suggest(name: object, choices: Iterable[str]) -> str:
+    """Names the nearest valid choice, or lists the choices when none is near."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    if nearest:
+        return f"Did you mean '{by_lower_case[nearest[0]]}'?"
+    names = sorted(by_lower_case.values())
+    if not names:
+        return "There are none."
+    return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."

@@ -1,0 +1,1 @@
+"""Network pieces shared by policies and reward models. Needs no Ray."""

@@ -1,0 +1,53 @@
+"""Running statistics that stay identical across Learners."""
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+_SMALLEST_VARIANCE = 1e-8
+
+
+def sum_across_learners(tensor: Tensor) -> Tensor:
+    """In place. Every Learner must make the same calls in the same order."""
+    if num_learners() > 1:
+        dist.all_reduce(tensor)
+    return tensor
+
+
+def mean_across_learners(tensor: Tensor) -> Tensor:
+    return sum_across_learners(tensor).div_(num_learners()) if num_learners() > 1 else tensor
+
+
+def num_learners() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+class RunningMoments(nn.Module):
+    """The mean and standard deviation of all the rows seen so far. Before any, 0 and 1."""
+
+    totals: Tensor
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        # Count, mean and summed squared deviations, in float64 so that long runs keep their digits.
+        self.register_buffer("totals", torch.zeros(3, *shape, dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("std", torch.ones(shape))
+
+    @torch.no_grad()
+    def update(self, rows: Tensor) -> None:
+        count, mean, squares = self.totals
+        offsets = rows.double() - mean
+        new = torch.stack([torch.full_like(mean, len(rows)), offsets.sum(0), offsets.square_().sum(0)])
+        new_count, new_sum, new_squares = sum_across_learners(new)
+        count += new_count
+        shift = new_sum / count
+        mean += shift
+        squares += new_squares - shift * new_sum
+        self.mean.copy_(mean)
+        self.std.copy_((squares / count).clamp_(min=_SMALLEST_VARIANCE).sqrt_())
+
+    def forward(self, x: Tensor, limit: float) -> Tensor:
+        return (x - self.mean).div_(self.std).clamp_(-limit, limit)

@@ -1,0 +1,119 @@
+"""A multilayer perceptron whose backward pass is one autograd node.
+
+Small networks spend most of their time in per-operation overhead and in torch's default CPU kernels.
+Differentiating the whole stack at once removes the former, and lets each product pick the faster kernel.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+Activation = Literal["relu", "tanh"]
+
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
+# Below these sizes, the faster kernels lose more in set-up than they gain.
+_ONEDNN_MULTIPLICATIONS = 1_500_000
+_BFLOAT16_MULTIPLICATIONS = 6_000_000
+_SIGMOID_ELEMENTS = 4096
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None, bfloat16: bool) -> Tensor:
+    """x @ weight.T + bias."""
+    multiplications = x.numel() * weight.shape[0]
+    if multiplications < _ONEDNN_MULTIPLICATIONS:
+        return linear(x, weight, bias)
+    if bfloat16 and multiplications >= _BFLOAT16_MULTIPLICATIONS:
+        result = linear(x.bfloat16(), weight.bfloat16()).float()
+        return result if bias is None else result.add_(bias)
+    if _HAS_ONEDNN and x.is_cpu:
+        return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+    return linear(x, weight, bias)
+
+
+def _activate_in_place(x: Tensor, activation: Activation) -> Tensor:
+    if activation == "relu":
+        return x.relu_()
+    if x.is_cpu and x.numel() >= _SIGMOID_ELEMENTS:
+        # tanh(x) = 2 sigmoid(2x) - 1, and MKL's tanh is several times slower than that on AMD processors.
+        x = x.add_(x).sigmoid_()
+        return x.add_(x).sub_(1.0)
+    return x.tanh_()
+
+
+def _layer_inputs_and_output(net: "Perceptron", x: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
+    values = [x]
+    for i in range(0, len(parameters) - 2, 2):
+        x = _activate_in_place(_product(x, parameters[i], parameters[i + 1], net.bfloat16), net.activation)
+        values.append(x)
+    # Values and logits need more than bfloat16's three digits.
+    values.append(_product(x, parameters[-2], parameters[-1], bfloat16=False))
+    return values
+
+
+class _WholeStack(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, net: "Perceptron", x: Tensor, *parameters: Tensor) -> Tensor:
+        *ctx.inputs, output = _layer_inputs_and_output(net, x, parameters)
+        ctx.net, ctx.weights = net, parameters[::2]
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        _, needs_input, needs_parameters, *_ = ctx.needs_input_grad
+        bfloat16, is_relu = ctx.net.bfloat16, ctx.net.activation == "relu"
+        gradients: list[Tensor | None] = [None] * (2 * len(ctx.weights))
+        gradient = gradient.contiguous()
+        for layer in reversed(range(len(ctx.weights))):
+            x = ctx.inputs[layer]
+            if needs_parameters:
+                gradients[2 * layer] = _product(gradient.t(), x.t(), None, bfloat16)
+                gradients[2 * layer + 1] = gradient.sum(0)
+            if layer or needs_input:
+                gradient = _product(gradient, ctx.weights[layer].t(), None, bfloat16)
+            if layer:
+                gradient = _relu_slope(gradient, x, 0) if is_relu else _tanh_slope(gradient, x)
+        return None, gradient if needs_input else None, *gradients
+
+
+_relu_slope = torch.ops.aten.threshold_backward.default
+_tanh_slope = torch.ops.aten.tanh_backward.default
+
+
+class Perceptron(nn.Module):
+    """Maps [batch, sizes[0]] to [batch, sizes[-1]], with the activation between layers and none after."""
+
+    def __init__(
+        self, sizes: Sequence[int], activation: Activation = "relu", output_gain: float | None = None
+    ) -> None:
+        """With `output_gain`, weights start orthogonal and the last layer is scaled by it."""
+        super().__init__()
+        self.activation = activation
+        self.bfloat16 = False
+        self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise(sizes))
+        self.tensors = tuple(self.parameters())
+        if output_gain is not None:
+            for weight, bias in zip(self.tensors[::2], self.tensors[1::2], strict=True):
+                nn.init.orthogonal_(weight, output_gain if weight is self.tensors[-2] else math.sqrt(2))
+                nn.init.zeros_(bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if torch.compiler.is_compiling() or x.dim() != 2:
+            return self.plain(x)
+        if torch.is_grad_enabled():
+            return _WholeStack.apply(self, x, *self.tensors)
+        return _layer_inputs_and_output(self, x, self.tensors)[-1]
+
+    def frozen(self, x: Tensor) -> Tensor:
+        """The same output, with gradients flowing to `x` alone."""
+        return _WholeStack.apply(self, x, *(tensor.detach() for tensor in self.tensors))
+
+    def plain(self, x: Tensor) -> Tensor:
+        """The same output from ordinary operations, which can be exported and differentiated twice."""
+        for layer in self.layers[:-1]:
+            x = getattr(torch, self.activation)(layer(x))
+        return self.layers[-1](x)

@@ -1,0 +1,105 @@
+"""What a reward is. Users' own rewards subclass the same class as the built-in ones."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from rl_service.envs.spaces import Spaces
+from rl_service.networks.actions import actions_for
+from rl_service.networks.inputs import Flatten, Tensors
+from rl_service.rewards.view import View
+from rl_service.settings import Number, Positive, Settings, Whole
+
+Normalize = Literal["none", "scale", "standardize"]
+
+
+class RewardSettings(Settings):
+    weight: Number = 1.0
+    """The agent gets weight x the normalised reward. At 0 the reward is still computed and logged."""
+    normalize: Normalize = "none"
+    """`scale` divides by the deviation of the discounted sum; `standardize` uses mean and deviation."""
+    clip: Positive | None = None
+    """Bounds the normalised reward to plus or minus this."""
+    features: Annotated[list[Whole] | list[str], Field(min_length=1)] | None = None
+    """What the reward sees: indices into a vector observation, or names of entries. By default, all."""
+    observe: bool = True
+    """Whether the policy is shown the reward's per-episode state, if it has one."""
+    lr: Positive = 1e-3
+    """The learning rate of the reward's networks, if it has any."""
+
+
+@dataclass
+class Transitions:
+    """A batch of steps. Every tensor starts with the batch axis."""
+
+    obs: Tensors
+    actions: Tensor
+    next_obs: Tensors
+    task_reward: Tensor
+    died: Tensor
+    """True where the episode terminated, or the game restarted within it."""
+    state: Tensor
+    """This reward's per-episode state before the step. It has no columns if the reward keeps none."""
+
+
+class Reward(nn.Module):
+    """Override `forward`, and whichever other methods the reward needs."""
+
+    Settings: ClassVar[type[RewardSettings]] = RewardSettings
+    version: ClassVar[int] = 1
+    """Raise this when a change alters results, so that older trials are not taken for new ones."""
+    rescored: bool = True
+    """Under replay: whether to compute the reward anew at each sampling, or keep the rollout's."""
+    paid_after_death: bool = False
+    """Whether a terminal step's reward goes on being paid for the rest of the horizon."""
+    max_replay_age: int | None = None
+    """In env steps, for stored rewards that lose their meaning as a model changes."""
+    single_frame: bool = False
+    """Whether the reward sees only the newest frame of a stacked observation."""
+
+    def __init__(self, settings: Any, spaces: Spaces) -> None:
+        super().__init__()
+        self.settings = settings
+        self.view = View(spaces.parts, settings.features, self.single_frame)
+        self.spaces = replace(spaces, parts=self.view.parts)
+        self.actions = actions_for(spaces.actions)
+        self.flatten = Flatten(self.view.parts)
+        self.setup()
+
+    def setup(self) -> None:
+        """Creates networks and buffers. They are trained, synced and checkpointed with the policy."""
+
+    def forward(self, batch: Transitions) -> Tensor:
+        """One reward for each transition."""
+        raise NotImplementedError
+
+    def loss(self, batch: Transitions) -> Tensor | None:
+        """What the Learner minimises in order to train this reward's networks."""
+        return None
+
+    def update_statistics(self, batch: Transitions) -> None:
+        """Runs in the Learner, once for each new transition. Merge with `sum_across_learners`."""
+
+    def begin(self, obs: Tensors, generator: torch.Generator) -> Tensor | None:
+        """The [batch, width] state of episodes that start at `obs`, or None if the reward keeps none."""
+        return None
+
+    def advance(self, state: Tensor, next_obs: Tensors, died: Tensor) -> Tensor:
+        """The state after a step. A pure function, since exported policies run it too."""
+        return state
+
+    def observe(self, state: Tensor) -> Tensor:
+        """The [batch, width] floats that are added to the policy's input."""
+        return state
+
+    def diagnose(self, episodes: list[Transitions]) -> dict[str, float]:
+        """Figures to log about whole evaluation episodes."""
+        return {}
+
+    def picture(self, state: Tensor) -> np.ndarray | None:
+        """One env's state in the shape of an observation, to show beside the frames of a video."""
+        return None

@@ -1,0 +1,63 @@
+"""Turns raw reward columns into what the agent is paid: weight x normalise(reward)."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rl_service.networks.moments import RunningMoments
+from rl_service.rewards.base import Reward
+
+# `scale` follows RND. Its discount is fixed, so that the scale stays finite when the agent's gamma is 1.
+_SCALE_DISCOUNT = 0.99
+
+
+class Mixer(nn.Module):
+    weights: Tensor
+    limits: Tensor
+    standardized: Tensor
+    scaled: Tensor
+    paid_after_death: Tensor
+
+    def __init__(self, rewards: list[Reward]) -> None:
+        super().__init__()
+        columns = {
+            "weights": [reward.settings.weight for reward in rewards],
+            "limits": [reward.settings.clip or torch.inf for reward in rewards],
+            "standardized": [reward.settings.normalize == "standardize" for reward in rewards],
+            "scaled": [reward.settings.normalize == "scale" for reward in rewards],
+            "paid_after_death": [reward.paid_after_death for reward in rewards],
+        }
+        for name, values in columns.items():
+            self.register_buffer(name, torch.tensor(values), persistent=False)
+        self.needs_moments = any(columns["standardized"]) or any(columns["paid_after_death"])
+        self.needs_sums = any(columns["scaled"])
+        self.pays_after_death = any(columns["paid_after_death"])
+        self.moments = RunningMoments(len(rewards))
+        self.sum_moments = RunningMoments(len(rewards))
+        self.discounted_sums: np.ndarray | float = 0.0
+
+    def update(self, raw: np.ndarray) -> None:
+        """Takes in new [time, env, reward] columns."""
+        device = self.weights.device
+        if self.needs_moments:
+            self.moments.update(torch.tensor(raw, device=device).flatten(0, 1))
+        if self.needs_sums:
+            sums = np.empty(raw.shape)
+            for t, rewards in enumerate(raw):
+                sums[t] = self.discounted_sums = _SCALE_DISCOUNT * self.discounted_sums + rewards
+            self.sum_moments.update(torch.tensor(sums, device=device).flatten(0, 1))
+
+    def forward(self, raw: Tensor) -> Tensor:
+        """[..., reward] columns, normalised and weighted but not yet summed."""
+        if self.needs_moments:
+            raw = torch.where(self.standardized, (raw - self.moments.mean) / self.moments.std, raw)
+        if self.needs_sums:
+            raw = torch.where(self.scaled, raw / self.sum_moments.std, raw)
+        return raw.clamp(-self.limits, self.limits) * self.weights
+
+    def after_death(self, raw: Tensor) -> Tensor:
+        """What each later step pays once the episode has terminated on a step with these columns.
+
+        It is never better than a deviation below the mean, for in some envs life is as surprising as noise.
+        """
+        return self(torch.minimum(raw, self.moments.mean - self.moments.std)) * self.paid_after_death

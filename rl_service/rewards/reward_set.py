@@ -1,0 +1,105 @@
+"""The rewards of one trial, run together."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rl_service.envs.spaces import Part, Spaces
+from rl_service.errors import InputError, SettingError
+from rl_service.networks.inputs import Tensors
+from rl_service.rewards.base import Reward, Transitions
+from rl_service.rewards.mixer import Mixer
+from rl_service.rewards.registry import metric_name, reward_class
+
+Columns = dict[str, Any]
+"""Steps as nested dicts of arrays: obs, actions, next_obs, task_reward, died, and each reward's state."""
+
+
+class RewardSet(nn.Module):
+    def __init__(self, sections: dict[str, dict[str, Any]], spaces: Spaces) -> None:
+        super().__init__()
+        self.spaces = spaces
+        self.references = {metric_name(reference): reference for reference in sections}
+        self.by_name = {metric_name(ref): _build(ref, section, spaces) for ref, section in sections.items()}
+        # Prefixed, because a module cannot have a child named after one of its methods, such as `train`.
+        self.members = nn.ModuleDict({f"reward_{name}": reward for name, reward in self.by_name.items()})
+        self.mixer = Mixer(list(self.by_name.values()))
+        self.trained = {name: r for name, r in self.by_name.items() if trainable_parameters(r)}
+        self.keeping_statistics = dict(self._overriding("update_statistics"))
+        self.diagnosing = dict(self._overriding("diagnose"))
+
+        self.stateful = dict(self._overriding("begin"))
+        with torch.no_grad():
+            blank = {n: torch.from_numpy(p.blank(2)) for n, p in spaces.parts.items()}
+            states = self.begin(blank, torch.Generator())
+            self.state_widths = {name: state.shape[1] for name, state in states.items()}
+            self.observed = {name: r for name, r in self.stateful.items() if r.settings.observe}
+            added = {name: Part.vector(x.shape[1]) for name, x in self.observe(states).items()}
+        self.policy_parts = spaces.parts | added
+        for name, reward in self.by_name.items():
+            self._refuse_idle_settings(name, reward)
+
+    def begin(self, obs: Tensors, generator: torch.Generator) -> dict[str, Any]:
+        return {name: reward.begin(reward.view(obs), generator) for name, reward in self.stateful.items()}
+
+    def advance(self, states: Tensors, next_obs: Tensors, died: Tensor) -> Tensors:
+        return {name: r.advance(states[name], r.view(next_obs), died) for name, r in self.stateful.items()}
+
+    def observe(self, states: Tensors) -> Tensors:
+        return {f"rewards/{name}": reward.observe(states[name]) for name, reward in self.observed.items()}
+
+    def transitions(self, name: str, steps: Columns) -> Transitions:
+        """What one reward may see of a flat batch of steps."""
+        view, task_reward = self.by_name[name].view, steps["task_reward"]
+        state = steps["states"][name] if name in self.stateful else task_reward[:, None][:, :0]
+        obs, next_obs = view(steps["obs"]), view(steps["next_obs"])
+        return Transitions(obs, steps["actions"], next_obs, task_reward, steps["died"], state)
+
+    def score_one(self, name: str, steps: Columns) -> Tensor:
+        rewards = self.by_name[name](self.transitions(name, steps))
+        expected = steps["task_reward"].shape
+        if not isinstance(rewards, Tensor) or rewards.shape != expected:
+            found = list(rewards.shape) if isinstance(rewards, Tensor) else f"a {type(rewards).__name__}"
+            raise InputError(f"{self.references[name]} must return a tensor of shape {list(expected)}, not {found}")
+        return rewards.float()
+
+    def score(self, steps: Columns) -> Tensor:
+        """[batch, reward] raw columns."""
+        return torch.stack([self.score_one(name, steps) for name in self.by_name], 1)
+
+    def losses(self, steps: Columns) -> Tensors:
+        losses = {name: reward.loss(self.transitions(name, steps)) for name, reward in self.trained.items()}
+        return {name: loss for name, loss in losses.items() if loss is not None}
+
+    @torch.no_grad()
+    def update_statistics(self, steps: Columns) -> None:
+        for name, reward in self.keeping_statistics.items():
+            reward.update_statistics(self.transitions(name, steps))
+
+    def _overriding(self, method: str) -> Iterator[tuple[str, Reward]]:
+        for name, reward in self.by_name.items():
+            if getattr(type(reward), method) is not getattr(Reward, method):
+                yield name, reward
+
+    def _refuse_idle_settings(self, name: str, reward: Reward) -> None:
+        try:
+            if name not in self.trained:
+                reward.settings.refuse_unused(["lr"], "on a reward that trains no network")
+            if name not in self.stateful:
+                reward.settings.refuse_unused(["observe"], "on a reward without per-episode state")
+        except SettingError as error:
+            raise error.within("rewards", self.references[name]) from error
+
+
+def trainable_parameters(module: nn.Module) -> list[nn.Parameter]:
+    return [parameter for parameter in module.parameters() if parameter.requires_grad]
+
+
+def _build(reference: str, section: dict[str, Any], spaces: Spaces) -> Reward:
+    cls = reward_class(reference)
+    try:
+        return cls(cls.Settings.model_validate(section), spaces)
+    except SettingError as error:
+        raise error.within("rewards", reference) from error

@@ -1,0 +1,1 @@
+"""Plays episodes: envs, then the connectors that run rewards, then fragments of arrays."""
