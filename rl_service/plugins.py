@@ -74,17 +74,20 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="rl-service-files-")
 
 
+def is_bundled(file: str) -> bool:
+    return file.startswith(_scratch().name)
+
+
 def activate(contents: Bundle) -> None:
     """Makes `load` and `path` refer to this bundle, and forgets the modules of the previous one."""
     if contents == _active:
         return
-    root = _scratch().name
     for name, module in list(sys.modules.items()):
-        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(root):
+        if is_bundled(str(getattr(module, "__dict__", {}).get("__file__"))):
             del sys.modules[name]
-    sys.path[:] = [entry for entry in sys.path if not entry.startswith(root)]
+    sys.path[:] = [entry for entry in sys.path if not is_bundled(entry)]
     global _folder
-    _folder = Path(tempfile.mkdtemp(dir=root))
+    _folder = Path(tempfile.mkdtemp(dir=_scratch().name))
     _active.clear()
     _active.update(contents)
     for name, data in contents.items():

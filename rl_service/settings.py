@@ -83,7 +83,7 @@ class Settings(BaseModel):
             raise ValueError(f"'{value}' is not a choice. {suggest(value, choices)}")
         return str(value).lower()
 
-    def files(self) -> list[str]:
+    def named_files(self) -> list[str]:
         """The files beside the spec that these settings name. They travel with the trial."""
         return []
 

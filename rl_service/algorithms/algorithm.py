@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import Counter
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
         super().setup(config)
         self.env_steps = self.updates = 0
         self.length = config.settings.fragment_length(config.num_envs)
-        self.seconds: Counter[str] = Counter()
+        self.seconds: dict[str, float] = defaultdict(float)
         self._logged_steps, self._logged_seconds = 0, 0.0
         self._rows: list[dict[str, float]] = []
         # In one process and on one device, the runner acts with the Learner's own weights, uncopied.
@@ -64,7 +64,8 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
         self.env_steps += length * num_envs
         sampled = time.perf_counter()
         learned = self._learn(fragment)
-        self.seconds.update(sample=sampled - started, learn=time.perf_counter() - sampled)
+        self.seconds["sample"] += sampled - started
+        self.seconds["learn"] += time.perf_counter() - sampled
 
         means = fragment["rewards"].mean((0, 1), dtype=np.float64).tolist()
         rewards = zip(self.env_runner.module.rewards.by_name, means, strict=True)
@@ -140,7 +141,7 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
         return {"env_steps": self.env_steps, "seconds": dict(self.seconds), "learners": learners}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.env_steps, self.seconds = state["env_steps"], Counter(state["seconds"])
+        self.env_steps, self.seconds = state["env_steps"], defaultdict(float, state["seconds"])
         shards = state["learners"]
         if self.learner_group.is_local:
             self.call_learners(lambda learner: learner.set_state(shards[0]))

@@ -55,7 +55,9 @@ class ArrayConfig(AlgorithmConfig):
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
         parts = self.env_spaces.parts
-        boxes = {name: gym.spaces.Box(p.low.min(), p.high.max(), p.stacked_shape) for name, p in parts.items()}
+        boxes: dict[str, gym.Space] = {
+            name: gym.spaces.Box(p.low.min(), p.high.max(), p.stacked_shape) for name, p in parts.items()
+        }
         return RLModuleSpec(
             module_class=self.module_class,
             observation_space=gym.spaces.Dict(boxes),

@@ -7,7 +7,7 @@ from rl_service.algorithms.config import ArrayConfig
 from rl_service.algorithms.learner import ArrayLearner
 from rl_service.algorithms.module import AgentModule
 from rl_service.algorithms.optimizer import FlatAdam
-from rl_service.networks.actions import Amounts
+from rl_service.networks.actions import Amounts, Choices
 from rl_service.networks.inputs import Tensors
 from rl_service.rewards.reward_set import Columns
 from rl_service.rollout.columns import map_columns, split_rows
@@ -22,12 +22,10 @@ class ControlModule(AgentModule):
         self.idle = torch.zeros(1, actions.width)
         if isinstance(actions, Amounts):
             self.idle -= actions.centre / actions.radius.clamp(min=1e-30)
-        elif self.rewards.spaces.noop_action is not None:
+        elif isinstance(actions, Choices) and self.rewards.spaces.noop_action is not None:
             self.idle[0, self.rewards.spaces.noop_action - int(actions.start)] = 1
 
-    def noise(
-        self, shape: tuple[int, ...], generator: torch.Generator, explore: bool, env_steps: int
-    ) -> Tensor | None:
+    def noise(self, shape: tuple[int, ...], generator: torch.Generator, explore: bool, env_steps: int) -> Tensor | None:
         """A random policy has no greedy form."""
         if self.settings.name == "noop":
             return None

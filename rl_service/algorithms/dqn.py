@@ -46,9 +46,7 @@ class QModule(AgentModule):
     def make_q_network(self) -> QNetwork:
         return QNetwork(self.inputs, self.settings, self.actions.width, self.settings.dueling)
 
-    def noise(
-        self, shape: tuple[int, ...], generator: torch.Generator, explore: bool, env_steps: int
-    ) -> Tensor | None:
+    def noise(self, shape: tuple[int, ...], generator: torch.Generator, explore: bool, env_steps: int) -> Tensor | None:
         if not explore:
             return None
         explores = torch.rand(*shape, 1, generator=generator) < value_at(self.settings.epsilon, env_steps)

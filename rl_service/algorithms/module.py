@@ -31,9 +31,7 @@ class AgentModule(TorchRLModule):
     def build_networks(self) -> None:
         raise NotImplementedError
 
-    def noise(
-        self, shape: tuple[int, ...], generator: torch.Generator, explore: bool, env_steps: int
-    ) -> Tensor | None:
+    def noise(self, shape: tuple[int, ...], generator: torch.Generator, explore: bool, env_steps: int) -> Tensor | None:
         """All the randomness of a fragment's actions, drawn at once. None stands for the greedy policy."""
         return self.actions.noise(shape, generator) if explore else None
 

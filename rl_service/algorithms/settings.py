@@ -9,17 +9,7 @@ from pydantic import Field, model_validator
 from rl_service.algorithms.resources import Resources
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import SettingError, suggest
-from rl_service.settings import (
-    Count,
-    NonNegative,
-    Number,
-    Positive,
-    Schedule,
-    Settings,
-    Share,
-    Whole,
-    schedule_of,
-)
+from rl_service.settings import Count, NonNegative, Number, Positive, Schedule, Settings, Share, Whole, schedule_of
 
 Discrete, MultiDiscrete, Box = gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.Box
 Hiddens = Annotated[list[Annotated[Count, Field(le=16_384)]], Field(max_length=32)]

@@ -2,6 +2,13 @@
 
 import gymnasium as gym
 
+# Raise an env's entry when a change alters its results, so that older trials are not taken for new ones.
+_BEHAVIOUR_VERSIONS: dict[str, int] = {}
+
+
+def behaviour_version(env_id: str) -> int:
+    return _BEHAVIOUR_VERSIONS.get(env_id.lower(), 1)
+
 
 def _register(name: str, single: str, batched: str | None = None, **options: object) -> None:
     gym.register(

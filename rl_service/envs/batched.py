@@ -56,8 +56,8 @@ class BatchedEnv(gym.vector.VectorEnv):
         return self.observe(), {}
 
     def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
-        info: dict[str, Any]
-        rewards, terminated, info = self.advance(np.asarray(actions))
+        rewards, terminated, columns = self.advance(np.asarray(actions))
+        info: dict[str, Any] = columns
         self.elapsed += 1
         truncated = self.elapsed >= self.max_episode_steps
         ended = terminated | truncated

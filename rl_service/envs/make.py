@@ -38,7 +38,7 @@ def make_env(settings: EnvSettings, render: bool = False) -> gym.Env:
     spec = find_spec(settings.id)
     if "mujoco" in str(spec.entry_point):
         log_mujoco_warnings()
-    kwargs = env_kwargs(settings) | ({"render_mode": "rgb_array"} if render else {})
+    kwargs: dict[str, Any] = env_kwargs(settings) | ({"render_mode": "rgb_array"} if render else {})
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         env = gym.make(spec, disable_env_checker=True, **kwargs)
@@ -53,9 +53,7 @@ def env_kwargs(settings: EnvSettings) -> dict[str, Any]:
 
 
 def describe(env: gym.Env, settings: EnvSettings) -> Spaces:
-    minigrid = "minigrid" in sys.modules and isinstance(
-        env.unwrapped, sys.modules["minigrid"].minigrid_env.MiniGridEnv
-    )
+    minigrid = "minigrid" in sys.modules and isinstance(env.unwrapped, sys.modules["minigrid"].minigrid_env.MiniGridEnv)
     rendered = any("RGB" in wrapper.id for wrapper in settings.wrappers)
     parts = describe_parts(env.observation_space, settings, minigrid and not rendered)
     return Spaces(parts, env.action_space, _attribute(env, "_max_episode_steps"), _attribute(env, "noop_action"))

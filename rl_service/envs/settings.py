@@ -36,5 +36,5 @@ class EnvSettings(Settings):
     categories: dict[str, Count] = Field(default_factory=dict)
     """Entries that hold category codes rather than amounts, with the number of codes. MiniGrid needs none."""
 
-    def files(self) -> list[str]:
+    def named_files(self) -> list[str]:
         return plugins.files_of([self.id, *(wrapper.id for wrapper in self.wrappers)])

@@ -39,6 +39,11 @@ class Part:
     def stacked_shape(self) -> tuple[int, ...]:
         return self.shape if self.frames == 1 else (self.frames, *self.shape)
 
+    def pick(self, observation: Any) -> Any:
+        for key in self.route:
+            observation = observation[key]
+        return observation
+
     def blank(self, batch: int) -> np.ndarray:
         """Valid observations, for finding out the shapes of what is computed from them."""
         frame = np.clip(0, self.low, self.high).astype(self.dtype)
@@ -72,19 +77,13 @@ class Spaces:
 
     def split(self, observation: Any) -> Arrays:
         """Copies an env's observation, or a vector env's, into named arrays."""
-        return {name: np.array(_follow(observation, p.route), p.dtype) for name, p in self.parts.items()}
+        return {name: np.array(p.pick(observation), p.dtype) for name, p in self.parts.items()}
 
     def stack(self, observations: list[Any]) -> Arrays:
         return {
-            name: np.array([_follow(o, p.route) for o in observations] if p.route else observations, p.dtype)
+            name: np.array([p.pick(o) for o in observations] if p.route else observations, p.dtype)
             for name, p in self.parts.items()
         }
-
-
-def _follow(observation: Any, route: Route) -> Any:
-    for key in route:
-        observation = observation[key]
-    return observation
 
 
 def describe_parts(space: gym.Space, settings: EnvSettings, minigrid: bool = False) -> dict[str, Part]:
@@ -124,14 +123,14 @@ def _select(names: list[str], keys: list[str] | None) -> list[str]:
 def _describe(name: str, space: gym.Space, route: Route, frames: int, codes: int | None) -> Part:
     def part(kind: Any, dtype: Any, low: Any, high: Any) -> Part:
         shape = tuple(space.shape or ())
-        bounds = (np.broadcast_to(np.asarray(bound, np.float64), shape) for bound in (low, high))
-        return Part(kind, shape, np.dtype(dtype), *bounds, frames=frames, route=route)  # type: ignore[misc]
+        low, high = (np.broadcast_to(np.asarray(bound, np.float64), shape) for bound in (low, high))
+        return Part(kind, shape, np.dtype(dtype), low, high, frames, route)
 
     match space:
         case gym.spaces.Discrete():
-            return part("category", np.int64, space.start, space.start + space.n - 1)
+            return part("category", np.int64, space.start, int(space.start) + int(space.n) - 1)
         case gym.spaces.MultiDiscrete():
-            return part("category", np.int64, space.start, space.start + space.nvec - 1)
+            return part("category", np.int64, space.start, np.add(space.start, space.nvec) - 1)
         case gym.spaces.MultiBinary():
             return part("vector", np.uint8, 0, 1)
         case gym.spaces.Box() if codes:

@@ -17,7 +17,7 @@ class Convolutions(nn.Module):
         super().__init__()
         channels, height, width = shape
         self.scale = scale
-        self.bfloat16 = False
+        self.in_bfloat16 = False
         self.stack = nn.Sequential()
         for filters, kernel, stride, padding in (
             _LARGE_STACK if min(height, width) >= _LARGE_IMAGE_SIDE else _SMALL_STACK
@@ -35,8 +35,8 @@ class Convolutions(nn.Module):
             return self.stack(images.float() * self.scale).permute(0, 2, 3, 1).flatten(1)
         # Interleaving the channels by stacking is much faster than torch's own change of memory format.
         x = torch.stack(images.unbind(1), -1).permute(0, 3, 1, 2)
-        x = x.to(torch.bfloat16 if self.bfloat16 else torch.float32).mul_(self.scale)
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.bfloat16):
+        x = x.to(torch.bfloat16 if self.in_bfloat16 else torch.float32).mul_(self.scale)
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.in_bfloat16):
             return self.stack(x).permute(0, 2, 3, 1).flatten(1).float()
 
 
@@ -46,8 +46,9 @@ class Encoder(nn.Module):
     def __init__(self, inputs: Inputs) -> None:
         super().__init__()
         self.keys = [f"image/{name}" for name in inputs.images]
-        self.convolutions = nn.ModuleList(Convolutions(image_shape(p), p.scale) for p in inputs.images.values())
-        self.width = inputs.width + sum(int(stack.width) for stack in self.convolutions)  # type: ignore[arg-type]
+        stacks = [Convolutions(image_shape(part), part.scale) for part in inputs.images.values()]
+        self.convolutions = nn.ModuleList(stacks)
+        self.width = inputs.width + sum(stack.width for stack in stacks)
 
     def forward(self, inputs: Tensors) -> Tensor:
         if not self.keys:
@@ -62,4 +63,4 @@ def use_bfloat16(network: nn.Module) -> None:
     """Runs large products and convolutions in bfloat16. Weights, outputs and optimisers stay float32."""
     for module in network.modules():
         if isinstance(module, Perceptron | Convolutions):
-            module.bfloat16 = True
+            module.in_bfloat16 = True

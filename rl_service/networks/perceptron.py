@@ -48,7 +48,7 @@ def _activate_in_place(x: Tensor, activation: Activation) -> Tensor:
 def _layer_inputs_and_output(net: "Perceptron", x: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
     values = [x]
     for i in range(0, len(parameters) - 2, 2):
-        x = _activate_in_place(_product(x, parameters[i], parameters[i + 1], net.bfloat16), net.activation)
+        x = _activate_in_place(_product(x, parameters[i], parameters[i + 1], net.in_bfloat16), net.activation)
         values.append(x)
     # Values and logits need more than bfloat16's three digits.
     values.append(_product(x, parameters[-2], parameters[-1], bfloat16=False))
@@ -65,7 +65,7 @@ class _WholeStack(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         _, needs_input, needs_parameters, *_ = ctx.needs_input_grad
-        bfloat16, is_relu = ctx.net.bfloat16, ctx.net.activation == "relu"
+        bfloat16, is_relu = ctx.net.in_bfloat16, ctx.net.activation == "relu"
         gradients: list[Tensor | None] = [None] * (2 * len(ctx.weights))
         gradient = gradient.contiguous()
         for layer in reversed(range(len(ctx.weights))):
@@ -87,13 +87,11 @@ _tanh_slope = torch.ops.aten.tanh_backward.default
 class Perceptron(nn.Module):
     """Maps [batch, sizes[0]] to [batch, sizes[-1]], with the activation between layers and none after."""
 
-    def __init__(
-        self, sizes: Sequence[int], activation: Activation = "relu", output_gain: float | None = None
-    ) -> None:
+    def __init__(self, sizes: Sequence[int], activation: Activation = "relu", output_gain: float | None = None) -> None:
         """With `output_gain`, weights start orthogonal and the last layer is scaled by it."""
         super().__init__()
         self.activation = activation
-        self.bfloat16 = False
+        self.in_bfloat16 = False
         self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise(sizes))
         self.tensors = tuple(self.parameters())
         if output_gain is not None:

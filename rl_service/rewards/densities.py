@@ -86,9 +86,7 @@ class Gaussian(Density):
     def _variance(self, squares: Tensor, count: Tensor) -> Tensor:
         return ((squares + self.prior_variance) / count).clamp(min=self.min_variance)
 
-    def _errors(
-        self, mean: Tensor, squares: Tensor, count: Tensor, x: Tensor, died: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def _errors(self, mean: Tensor, squares: Tensor, count: Tensor, x: Tensor, died: Tensor) -> tuple[Tensor, Tensor]:
         """The expectations of x - mean and of its square."""
         error = x - mean
         if not torch.compiler.is_compiling() and not died.any():

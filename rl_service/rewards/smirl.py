@@ -56,7 +56,7 @@ class SMiRLSettings(RewardSettings):
             self.refuse_unused(["prior_count", "frozen"], "without a prior")
         return self
 
-    def files(self) -> list[str]:
+    def named_files(self) -> list[str]:
         return [self.prior] if self.prior else []
 
 
@@ -75,7 +75,8 @@ class SMiRL(Reward):
         settings, parts = self.settings, self.spaces.parts
         self.images = {name: part for name, part in parts.items() if part.kind == "image"}
         self.others = Flatten({name: part for name, part in parts.items() if part.kind != "image"})
-        self.shrink = torch.nn.ModuleList(_Shrink(p, settings.image_size) for p in self.images.values())
+        self.shrink = [_Shrink(part, settings.image_size) for part in self.images.values()]
+        self._shrink_modules = torch.nn.ModuleList(self.shrink)
         low, high = self._bounds()
         self.width = len(low)
         self.vae = None
@@ -122,7 +123,7 @@ class SMiRL(Reward):
     def picture(self, state: Tensor) -> np.ndarray | None:
         mean = self.vae.decoder(state[None, : self.settings.latent_size])[0] if self.vae else state[: self.width]
         if self.images:
-            height, width = self.shrink[0].size  # type: ignore[misc]
+            height, width = self.shrink[0].size
             return mean[: height * width].reshape(height, width).numpy()
         return mean.numpy()
 

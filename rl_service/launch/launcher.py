@@ -1,0 +1,124 @@
+"""`rl-service tune`: runs whatever is left to do of some experiments."""
+
+import shlex
+from collections import Counter
+from dataclasses import dataclass
+
+from rl_service.errors import InputError
+from rl_service.launch import fit
+from rl_service.launch.job import Job
+from rl_service.launch.plan import describe_arms
+from rl_service.launch.progress import Progress
+from rl_service.launch.session import cluster_address, prepare_environment, ray_session
+from rl_service.launch.signals import StopRequest
+from rl_service.spec.trial import Experiment
+from rl_service.store.location import Location
+from rl_service.store.output import output_location, trial_folders
+from rl_service.tracking.mirror import Mirror
+from rl_service.tracking.store import Tracking
+
+_MLFLOW_PATIENCE_WHEN_STOPPED_S = 10
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where trials run and where their results go, as the options give them."""
+
+    output: str | None = None
+    tracking_uri: str | None = None
+    address: str | None = None
+    num_cpus: int | None = None
+
+
+def launch(experiments: list[Experiment], destination: Destination, fresh: bool = False) -> int:
+    """Returns the exit code."""
+    output = output_location(destination.output)
+    tracking = Tracking.resolve(destination.tracking_uri, output)
+    address = cluster_address(destination.address)
+    if address and destination.num_cpus:
+        raise InputError(f"--num-cpus sizes an embedded Ray, and has no effect on the cluster at {address}")
+    jobs = [
+        Job(experiment, trial, folder)
+        for experiment in experiments
+        for trial, folder in trial_folders(output, experiment, fresh or experiment.smoke)
+    ]
+    pending = [job for job in jobs if not job.is_complete()]
+    if not address:
+        fit.check_fit([job.trial for job in pending], [fit.this_machine(destination.num_cpus)])
+    _check_writable(output)
+    for experiment in experiments:
+        print(describe_arms(experiment), flush=True)
+    _say_what_is_skipped([job for job in jobs if job.is_complete()])
+
+    prepare_environment(embedded=address is None)
+    mirror = Mirror(tracking)
+    with StopRequest() as stop:
+        try:
+            if pending:
+                _run(pending, address, destination.num_cpus, mirror, stop)
+        finally:
+            for job in jobs:
+                if job.folder.status().state == "running":
+                    job.folder.set_state(job.trial, "interrupted")
+                if job.folder.exists():
+                    mirror.notify(job.experiment, job.folder)
+            mirrored = mirror.close(_MLFLOW_PATIENCE_WHEN_STOPPED_S if stop.signal else None)
+    _summarise(jobs, output, stop)
+    if not mirrored:
+        print(f"MLflow at {tracking} is behind ({mirror.error}). Nothing is lost: run again to catch it up.")
+    print(f"Dashboard: {_dashboard(tracking, destination)}")
+    return 128 + stop.signal if stop.signal else int(not all(job.is_complete() for job in jobs))
+
+
+def _run(pending: list[Job], address: str | None, num_cpus: int | None, mirror: Mirror, stop: StopRequest) -> None:
+    from rl_service.launch.tuner import run_jobs
+
+    trials = [job.trial for job in pending]
+    machine = fit.this_machine(num_cpus)
+    with ray_session(address, int(machine.cpus)), Progress(len(pending)) as progress:
+        stop.listen()
+        if address:
+            fit.check_fit(trials, fit.cluster_machines())
+        for job in pending:
+            if not job.folder.exists():
+                job.folder.create(job.trial)
+        mirror.start()
+        run_jobs(pending, progress, mirror, stop.event, None if address else fit.most_at_once(trials, machine))
+
+
+def _check_writable(output: Location) -> None:
+    try:
+        (output / ".writable").write_bytes(b"")
+        (output / ".writable").delete()
+    except OSError as error:
+        raise InputError(f"cannot write to the output {output}: {error.strerror or error}") from error
+
+
+def _say_what_is_skipped(complete: list[Job]) -> None:
+    if complete:
+        print(f"{len(complete)} trials had finished already. --fresh runs them anew.", flush=True)
+    for job in complete:
+        if job.folder.status().settings["evaluation"] != job.trial.settings.evaluation.model_dump(mode="json"):
+            print(f"{job.label} keeps its earlier evaluation settings. Use `rl-service evaluate` or --fresh.")
+
+
+def _summarise(jobs: list[Job], output: Location, stop: StopRequest) -> None:
+    statuses = [job.folder.status() for job in jobs]
+    for job, status in zip(jobs, statuses, strict=True):
+        if status.state == "failed":
+            print(f"{job.label} failed: {status.error}\n  Details: {job.folder.root}")
+    states = Counter(
+        "waiting" if status.state == "finished" and not status.completes(job.trial) else status.state
+        for job, status in zip(jobs, statuses, strict=True)
+    )
+    print(f"Trials: {', '.join(f'{count} {state}' for state, count in states.items())}. Results: {output}")
+    if stop.signal:
+        print("Stopped. To resume, run the same command again, without --fresh.")
+
+
+def _dashboard(tracking: Tracking, destination: Destination) -> str:
+    if tracking.is_server:
+        return str(tracking)
+    options = ["--output", str(tracking.output)] if destination.output else []
+    options += ["--tracking-uri", str(tracking)] if destination.tracking_uri else []
+    return shlex.join(["rl-service", "ui", *options])

@@ -1,0 +1,36 @@
+"""Turns SIGINT, SIGTERM and SIGHUP into a request to stop. A second signal stops at once."""
+
+import signal
+import threading
+from typing import Any
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class StopRequest:
+    def __init__(self) -> None:
+        self.event = threading.Event()
+        self.signal = 0
+
+    def __enter__(self) -> "StopRequest":
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        # Under nohup, SIGHUP is ignored and should stay so.
+        handled = [s for s in _SIGNALS if s != signal.SIGHUP or signal.getsignal(s) != signal.SIG_IGN]
+        self._previous = {number: signal.getsignal(number) for number in handled if on_main_thread}
+        self.listen()
+        return self
+
+    def listen(self) -> None:
+        """Call this again after `ray.init`, which takes SIGTERM for itself."""
+        for number in self._previous:
+            signal.signal(number, self._handle)
+
+    def __exit__(self, *exception: Any) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def _handle(self, number: int, frame: Any) -> None:
+        if self.event.is_set():
+            raise KeyboardInterrupt
+        self.signal = number
+        self.event.set()

@@ -1,0 +1,230 @@
+"""Turns a spec file and the command's options into an experiment: variants x grid x seeds."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from rl_service import plugins
+from rl_service.errors import InputError, SettingError, suggest
+from rl_service.spec import search
+from rl_service.spec.checks import check_trial
+from rl_service.spec.document import MAX_BYTES, Section, origin_of, parse, plain
+from rl_service.spec.editing import apply_set, is_search, merge, replace_at, walk
+from rl_service.spec.model import MAX_TRIALS, Overview, Repeats, TrialSettings, first_fault
+from rl_service.spec.trial import Experiment, Trial, digest, learning_fingerprint
+
+_ARM_KEYS = [*TrialSettings.model_fields, *Repeats.model_fields]
+_SPEC_KEYS = [*_ARM_KEYS, *Overview.model_fields, "variants", "profiles"]
+
+
+@dataclass(frozen=True)
+class Options:
+    profile: str | None = None
+    assignments: Sequence[str] = ()
+    variants: Sequence[str] = ()
+    smoke: bool = False
+    check: bool = True
+    """Whether to build each env and reward once, to find the faults that only show then."""
+
+
+def tuned_examples() -> dict[str, Path]:
+    package = Path(__file__).parents[1]
+    # Inside the package in a wheel, and beside it in a checkout.
+    folder = next(f for f in (package / "tuned_examples", package.parent / "tuned_examples") if f.is_dir())
+    return {file.stem: file for file in sorted(folder.glob("*.yaml"))}
+
+
+def find_spec(name: str | os.PathLike[str]) -> Path:
+    path = Path(name)
+    if path.is_file():
+        return path
+    examples = tuned_examples()
+    if path.parent in (Path(), Path("tuned_examples")) and path.stem in examples:
+        return examples[path.stem]
+    choices = [*examples, *(str(file) for file in path.parent.glob("*.y*ml"))]
+    raise InputError(f"{name}: there is no such spec file or tuned example. {suggest(name, choices)}")
+
+
+def load_experiments(names: Sequence[str | os.PathLike[str]], options: Options) -> list[Experiment]:
+    paths = list(dict.fromkeys(find_spec(name).resolve() for name in names))
+    for path in paths:
+        if twins := [str(other) for other in paths if other.stem == path.stem and other != path]:
+            raise InputError(f"{path} and {twins[0]} would share the experiment '{path.stem}'. Rename one.")
+    specs = [_Spec(path, options) for path in paths]
+    known = [name for spec in specs for name in spec.variants]
+    for name in options.variants:
+        if name not in known:
+            raise InputError(f"--variant {name}: there is no such variant. {suggest(name, known)}")
+    experiments = [spec.expand() for spec in specs]
+    for origin in specs[0].assignments:
+        if not any(origin in spec.origins_in_use for spec in specs):
+            raise InputError(f"{origin} reaches no trial. Variants apply last; edit one with variants.NAME....")
+    if (total := sum(len(experiment.trials) for experiment in experiments)) > MAX_TRIALS:
+        raise InputError(f"these specs have {total:,} trials, past the limit of {MAX_TRIALS:,}")
+    return [experiment for experiment in experiments if experiment.trials]
+
+
+class _Spec:
+    def __init__(self, path: Path, options: Options) -> None:
+        self.path, self.options = path, options
+        self.source = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else path.name
+        self.document = self._read()
+        self.assignments = []
+        for assignment in options.assignments:
+            self.document, origin = apply_set(self.document, assignment)
+            self.assignments += [origin] if origin else []
+        with self._locating(self.document):
+            _check_keys(self.document, _SPEC_KEYS[:-1])
+            self.variants = _named_sections(self.document, "variants", _ARM_KEYS) or {"default": Section()}
+            overview = self.document.without(*_ARM_KEYS, "variants")
+            self.overview = Overview.model_validate(plain(overview))
+        self.origins_in_use = {origin for _, _, origin in walk(overview)}
+
+    def _read(self) -> Section:
+        try:
+            with self.path.open("rb") as file:
+                document = parse(file.read(MAX_BYTES + 1), self.source)
+        except OSError as error:
+            raise InputError(f"{self.source}: {error.strerror}") from error
+        if not isinstance(document, Section):
+            raise InputError(f"{self.source}: a spec is a mapping with at least env, algorithm and stop")
+        with self._locating(document):
+            _check_keys(document, _SPEC_KEYS)
+            _named_sections(document, "variants", _ARM_KEYS)
+            profiles = _named_sections(document, "profiles", _SPEC_KEYS[:-1])
+        document, profile = document.without("profiles"), self.options.profile
+        if profile is not None and profile not in profiles:
+            raise InputError(f"{self.source}: there is no profile '{profile}'. {suggest(profile, profiles)}")
+        return document if profile is None else merge(document, profiles[profile])
+
+    def expand(self) -> Experiment:
+        base = self.document.without("variants", *Overview.model_fields)
+        arms = {name: merge(base, edits, is_variant=True) for name, edits in self.variants.items()}
+        chosen = [name for name in arms if name in (self.options.variants or arms)]
+        plans = {name: self._plan(name, arms[name]) for name in chosen}
+        if (total := sum(len(seeds) * len(points) for seeds, points in plans.values())) > MAX_TRIALS:
+            raise InputError(f"{self.source}: {total:,} trials are past the limit of {MAX_TRIALS:,}")
+        trials = []
+        for name, (seeds, points) in plans.items():
+            trials += self._trials_of(name, arms[name], seeds, points)
+        with self._locating(self.document):
+            self._check_overview(arms)
+        return Experiment(self.path.stem, self.overview, trials, self.options.smoke)
+
+    def _plan(self, variant: str, arm: Section) -> tuple[list[int], list[search.Point]]:
+        self.origins_in_use |= {origin for _, value, origin in walk(arm) if _is_leaf(value)}
+        if not self.variants[variant] and "variants" in self.document:
+            self.origins_in_use.add(self.document["variants"].origins[variant])
+        with self._locating(arm, variant):
+            repeats = Repeats.model_validate(plain(arm.without(*TrialSettings.model_fields)))
+            points = search.points(arm, repeats.num_samples)
+        return (repeats.seeds[:1], points[:1]) if self.options.smoke else (repeats.seeds, points)
+
+    def _trials_of(self, variant: str, arm: Section, seeds: list[int], points: list[search.Point]) -> list[Trial]:
+        claims = [c for c in self.overview.claims if c.variant is None or variant in (c.variant, c.above, c.below)]
+        claim_steps = tuple(claim.by_env_steps for claim in claims if claim.by_env_steps)
+        trials, fingerprints = [], set()
+        for point in points:
+            document = arm.without(*Repeats.model_fields)
+            for path, value in point.items():
+                document = replace_at(document, path, value)
+            with self._locating(document, variant):
+                settings, files = self._resolve(plain(document))
+                fingerprint = learning_fingerprint(settings, files)
+                if fingerprint in fingerprints:
+                    raise SettingError(next(iter(point)), "two of the grid's points would learn the same thing")
+            fingerprints.add(fingerprint)
+            dotted = {".".join(map(str, path)): plain(value) for path, value in point.items()}
+            for seed in seeds:
+                identity = digest([self.path.stem, variant, seed, fingerprint])
+                fields = (dotted, settings, files, identity, self.options.smoke, claim_steps)
+                trials.append(Trial(self.path.stem, variant, seed, *fields))
+        return trials
+
+    def _resolve(self, document: dict[str, Any]) -> tuple[TrialSettings, plugins.Bundle]:
+        # Users' rewards bring their own settings classes, so their files are needed first.
+        rewards = document.get("rewards")
+        names = plugins.files_of(rewards) if isinstance(rewards, dict) else []
+        plugins.activate(self._bundle("rewards", names))
+        settings = TrialSettings.model_validate(document)
+        if self.options.smoke:
+            settings = _shrink_for_smoke(settings)
+        names += [name for reward in settings.reward_settings().values() for name in reward.named_files()]
+        files = self._bundle("rewards", names) | self._bundle("env", settings.env.named_files())
+        files |= self._bundle("files", settings.files)
+        plugins.activate(files)
+        if self.options.check:
+            check_trial(settings, files)
+        return settings, files
+
+    def _bundle(self, section: str, names: list[str]) -> plugins.Bundle:
+        try:
+            return plugins.bundle(self.path.parent, names)
+        except InputError as error:
+            raise SettingError(section, str(error)) from error
+
+    def _check_overview(self, arms: dict[str, Section]) -> None:
+        if self.document.get("num_samples", 1) != 1 and not any(map(search.is_random, arms.values())):
+            raise SettingError("num_samples", "has no effect without a uniform, loguniform or choice value")
+        for section in ("claims", "figures"):
+            for index, entry in enumerate(getattr(self.overview, section)):
+                try:
+                    entry.check_variants(list(arms))
+                except SettingError as error:
+                    raise error.within(section, index) from error
+
+    @contextmanager
+    def _locating(self, document: Section, variant: str | None = None) -> Iterator[None]:
+        """Gives a fault in a setting the file and line where that setting was written."""
+        try:
+            yield
+        except (ValidationError, SettingError) as error:
+            fault = first_fault(error) if isinstance(error, ValidationError) else error
+            arm = f" (variant {variant})" if variant and len(self.variants) > 1 else ""
+            raise InputError(f"{origin_of(document, fault.path, self.source)}: {fault}{arm}") from error
+
+
+def _is_leaf(value: Any) -> bool:
+    return not isinstance(value, Section) or not value or is_search(value)
+
+
+def _check_keys(section: Section, known: list[str]) -> None:
+    for key in section:
+        if key not in known:
+            raise SettingError((key,), f"unknown setting. {suggest(key, known)}")
+
+
+def _named_sections(document: Section, key: str, known: list[str]) -> dict[str, Section]:
+    """The variants or the profiles. A name with nothing after it changes nothing."""
+    sections = document.get(key) or {}
+    if not isinstance(sections, dict):
+        raise SettingError(key, "should map names to settings")
+    for name, section in sections.items():
+        if not isinstance(section, Section | None) or not name.strip():
+            raise SettingError((key, name), "should be a name with a mapping of settings")
+        try:
+            _check_keys(section or Section(), known)
+        except SettingError as error:
+            raise error.within(key, name) from error
+        rewards = (section or Section()).get("rewards")
+        for reward in rewards if key == "variants" and isinstance(rewards, dict) else ():
+            if rewards[reward] is None:  # type: ignore[index]
+                message = "a variant's rewards replace the spec's. Write {} to use this one, or leave it out."
+                raise SettingError((key, name, "rewards", reward), message)
+    return {name: section or Section() for name, section in sections.items()}
+
+
+def _shrink_for_smoke(settings: TrialSettings) -> TrialSettings:
+    overrides, env_steps = settings.algorithm.smoke_overrides(settings.resources.num_envs)
+    return settings.model_copy(
+        update={
+            "algorithm": settings.algorithm.model_copy(update=overrides),
+            "stop": type(settings.stop)(env_steps=env_steps),
+            "evaluation": settings.evaluation.model_copy(update={"episodes": 1, "interval": env_steps}),
+        }
+    )

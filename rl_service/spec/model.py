@@ -1,0 +1,179 @@
+"""The sections of a spec that belong to no env, algorithm or reward."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationError, field_validator, model_validator
+
+from rl_service.algorithms.resources import Resources
+from rl_service.algorithms.settings import AlgorithmSettings, parse_algorithm
+from rl_service.envs.settings import EnvSettings
+from rl_service.errors import InputError, SettingError, suggest
+from rl_service.rewards.registry import canonical_name, metric_name, reward_class
+from rl_service.settings import Count, Number, Positive, Settings, Whole
+from rl_service.spec.figures import Figure
+
+MAX_TRIALS = 10_000
+
+
+def first_fault(error: ValidationError) -> SettingError:
+    detail = error.errors()[0]
+    path, cause = detail["loc"], detail.get("ctx", {}).get("error")
+    if isinstance(cause, SettingError):
+        return cause.within(*path)
+    if isinstance(cause, Exception):
+        return SettingError(path, str(cause))
+    if detail["type"] == "missing":
+        return SettingError(path, "is missing" + (". Add `stop: {env_steps: 1e5}`." if path == ("stop",) else ""))
+    expected = "should be a mapping" if detail["type"] in ("model_type", "dict_type") else detail["msg"]
+    return SettingError(path, f"{expected.removeprefix('Input ')}, not {detail['input']!r:.80}")
+
+
+class Stop(Settings):
+    env_steps: Count
+    """The budget. Raise it and run again to extend finished trials."""
+
+    def describe(self) -> str:
+        return f"{self.env_steps:,} steps"
+
+
+class Evaluation(Settings):
+    episodes: Annotated[Count, Field(le=100_000)] = 10
+    """Fresh episodes in each evaluation."""
+    explore: bool = False
+    """Whether actions are sampled, as in training, or greedy."""
+    interval: Count | None = None
+    """Env steps between evaluations. By default, a tenth of the budget. There is always one at the end."""
+
+
+class Checkpoints(Settings):
+    interval_s: Positive = 60.0
+    """Seconds between checkpoints, stretched if writing them would take over a tenth of the time."""
+    num_to_keep: Annotated[Count, Field(ge=2)] = 2
+    """Older ones are deleted. A damaged one falls back to the one before."""
+
+
+class TrialSettings(Settings):
+    """One trial, with every variant, grid and default resolved."""
+
+    env: EnvSettings
+    algorithm: Annotated[SerializeAsAny[AlgorithmSettings], BeforeValidator(parse_algorithm)]
+    rewards: dict[str, dict[str, Any]] = Field(default={"task": {}}, validate_default=True)
+    resources: Resources = Resources()
+    evaluation: Evaluation = Evaluation()
+    checkpoints: Checkpoints = Checkpoints()
+    stop: Stop
+    files: list[str] = Field(default_factory=list)
+    """Other files beside the spec that plug-ins open. They travel with the trial."""
+
+    @field_validator("rewards", mode="before")
+    @classmethod
+    def _resolve_rewards(cls, sections: Any) -> Any:
+        """Kept as plain data, because the class of a user's reward cannot be pickled apart from its file."""
+        if not isinstance(sections, dict) or not sections:
+            raise SettingError((), "should name at least one reward, as in {task: {}}")
+        resolved: dict[str, Any] = {}
+        for given, section in sections.items():
+            name = canonical_name(given)
+            if metric_name(name) in map(metric_name, resolved):
+                raise SettingError((given,), f"two rewards would both be logged as '{metric_name(name)}'")
+            try:
+                settings = reward_class(name).Settings.model_validate({} if section is None else section)
+            except ValidationError as error:
+                raise first_fault(error).within(given) from error
+            except InputError as error:
+                raise SettingError((given,), str(error)) from error
+            resolved[name] = settings.model_dump(mode="json")
+        return dict(sorted(resolved.items()))
+
+    def reward_settings(self) -> dict[str, Any]:
+        return {name: reward_class(name).Settings.model_validate(s) for name, s in self.rewards.items()}
+
+    def reward_sum(self) -> str:
+        terms = []
+        for name, section in self.rewards.items():
+            term = metric_name(name)
+            term = term if section["normalize"] == "none" else f"{section['normalize']}({term})"
+            terms.append(term if section["weight"] == 1 else f"{section['weight']:g} x {term}")
+        return " + ".join(terms)
+
+
+def _count_to_list(seeds: Any) -> Any:
+    if isinstance(seeds, list):
+        if len(set(map(str, seeds))) < len(seeds) or not seeds:
+            raise ValueError("should list each seed once")
+        return seeds
+    if isinstance(seeds, bool) or not isinstance(seeds, int) or not 1 <= seeds <= MAX_TRIALS:
+        raise ValueError(f"should be a count from 1 to {MAX_TRIALS:,} or a list of seeds, not {seeds!r}")
+    return list(range(seeds))
+
+
+class Repeats(Settings):
+    """A variant may change these too."""
+
+    seeds: Annotated[list[Whole], BeforeValidator(_count_to_list)] = [0]  # noqa: RUF012
+    """A count, for the seeds 0, 1, ..., or a list."""
+    num_samples: Annotated[Count, Field(le=MAX_TRIALS)] = 1
+    """How many points to draw from `uniform`, `loguniform` and `choice` values."""
+
+
+def _number_or_variant(value: Any) -> Any:
+    if isinstance(value, bool) or not isinstance(value, int | float | str | None):
+        raise ValueError(f"should be a number or a variant's name, not {value!r}")
+    return value
+
+
+def _seed_rule(value: Any) -> Any:
+    if str(value).lower() in ("mean", "all"):
+        return value.lower()
+    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
+        raise ValueError(f"should be mean, all or a count of seeds, not {value!r}")
+    return value
+
+
+Bound = Annotated[float | str | None, BeforeValidator(_number_or_variant)]
+
+
+class Claim(Settings):
+    metric: str
+    """Such as `eval/task_return`."""
+    variant: str | None = None
+    """May be left out if the spec has only one."""
+    above: Bound = None
+    """The metric is at least this number, or this variant's mean."""
+    below: Bound = None
+    """The metric is at most this number, or this variant's mean."""
+    times: Number = 1.0
+    """Scales the other variant's mean."""
+    seeds: Annotated[Literal["mean", "all"] | int, BeforeValidator(_seed_rule)] = "mean"
+    """Whether it must hold for the mean over seeds, for all of them, or for this many."""
+    by_env_steps: Count | None = None
+    """Read the last value up to this step. By default, the value at the variant's `stop`."""
+    where: dict[str, Any] = Field(default_factory=dict)
+    """Picks a grid point, as in `{algorithm.lr: 1e-3}`."""
+
+    @model_validator(mode="after")
+    def _check_bounds(self) -> Self:
+        if self.above is None and self.below is None:
+            raise SettingError((), "needs `above` or `below`")
+        if not isinstance(self.above, str) and not isinstance(self.below, str):
+            self.refuse_unused(["times"], "unless `above` or `below` names a variant")
+        return self
+
+    def check_variants(self, variants: list[str]) -> None:
+        if self.variant is None and len(variants) > 1:
+            raise SettingError((), f"needs a variant. {suggest('', variants)}")
+        for key in ("variant", "above", "below"):
+            name = getattr(self, key)
+            if isinstance(name, str) and name not in variants:
+                raise SettingError(key, f"there is no variant '{name}'. {suggest(name, variants)}")
+
+
+class Overview(Settings):
+    """What a spec says about the experiment as a whole."""
+
+    description: str = ""
+    """Shown in the report and on the MLflow experiment."""
+    claims: list[Claim] = Field(default_factory=list)
+    """What the results should show."""
+    figures: list[Figure] = Field(default_factory=list)
+    """What the report draws. By default, the curves of the claimed metrics and of the task's return."""

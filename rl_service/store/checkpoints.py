@@ -1,0 +1,82 @@
+"""Checkpoints, from which training goes on, and snapshots, which hold weights alone."""
+
+import logging
+import uuid
+import zipfile
+from typing import Any
+
+import torch
+
+from rl_service.errors import InputError
+from rl_service.store.folder import FORMAT, TrialFolder
+from rl_service.store.location import Location
+
+logger = logging.getLogger(__name__)
+
+
+def _save(file: Location, state: dict[str, Any]) -> None:
+    with file.create() as stream:
+        torch.save(state | {"format": FORMAT}, stream)
+
+
+def _load(file: Location) -> dict[str, Any]:
+    with file.open() as stream:
+        # torch reads past a wrong checksum.
+        if damaged := zipfile.ZipFile(stream).testzip():
+            raise zipfile.BadZipFile(f"{damaged} fails its checksum")
+        stream.seek(0)
+        return torch.load(stream, map_location="cpu", weights_only=True)
+
+
+class Checkpoints:
+    """A checkpoint counts once the manifest, written after it, names it."""
+
+    def __init__(self, folder: TrialFolder) -> None:
+        self.root = folder.root / "checkpoints"
+        self.manifest = self.root / "manifest.json"
+
+    def save(self, env_steps: int, state: dict[str, Any], num_to_keep: int) -> None:
+        name = f"{env_steps:012d}-{uuid.uuid4().hex[:6]}.pt"
+        _save(self.root / name, state)
+        kept = [*self.manifest.read_json([]), name][-num_to_keep:]
+        self.manifest.write_json(kept)
+        for file in self.root.children(hidden=True):
+            if file.name not in (*kept, self.manifest.name):
+                file.delete()
+
+    def load_latest(self) -> dict[str, Any] | None:
+        """The newest that is whole, or None if none was ever written."""
+        names = self.manifest.read_json([])
+        for count in range(len(names), 0, -1):
+            try:
+                state = _load(self.root / names[count - 1])
+            except (zipfile.BadZipFile, FileNotFoundError) as error:
+                logger.warning("checkpoint %s is damaged: %s", names[count - 1], error)
+                continue
+            if count < len(names):
+                self.manifest.write_json(names[:count])
+            return state
+        if names:
+            raise RuntimeError(f"every checkpoint in {self.root} is damaged. Start again with --fresh.")
+        return None
+
+
+class Snapshots:
+    def __init__(self, folder: TrialFolder) -> None:
+        self.root = folder.root / "snapshots"
+
+    def save(self, env_steps: int, weights: dict[str, Any]) -> None:
+        _save(self.root / f"{env_steps:012d}.pt", {"weights": weights})
+
+    def steps(self) -> list[int]:
+        return [int(file.name.removesuffix(".pt")) for file in self.root.children() if file.name.endswith(".pt")]
+
+    def load(self, env_steps: int | None = None) -> tuple[int, dict[str, Any]]:
+        """The step and weights of one snapshot: by default, the latest."""
+        steps = self.steps()
+        if not steps:
+            raise InputError(f"{self.root} has no snapshot yet. One is written at each evaluation.")
+        if env_steps is not None and env_steps not in steps:
+            raise InputError(f"there is no snapshot at step {env_steps}. Choose from: {', '.join(map(str, steps))}.")
+        step = steps[-1] if env_steps is None else env_steps
+        return step, _load(self.root / f"{step:012d}.pt")["weights"]

@@ -1,0 +1,1 @@
+"""Mirrors trials' folders to MLflow."""

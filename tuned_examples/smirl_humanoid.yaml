@@ -1,0 +1,28 @@
+description: >-
+  A humanoid slides towards a cliff. With no task reward, SMiRL learns to drop and brace on the ledge,
+  because falling is surprising.
+env: {id: rl_service/HumanoidCliff-v0}
+algorithm:
+  name: ppo
+  lr: 5e-4
+  gamma: 0.98
+  hiddens: [128, 128]
+  train_batch_size: 4096
+  minibatch_size: 512
+  num_epochs: 4
+  initial_log_std: -0.5
+rewards:
+  smirl: {density: gaussian}
+resources: {num_envs_per_env_runner: 32}
+evaluation: {episodes: 50, interval: 6e4}
+stop: {env_steps: 3.6e5}
+seeds: 3
+variants:
+  smirl: {}
+  # The controls learn nothing, so they get a token budget and more episodes.
+  random: {algorithm: {name: random}, stop: {env_steps: 8192}, evaluation: {episodes: 200}}
+  noop: {algorithm: {name: noop}, stop: {env_steps: 8192}}
+claims:
+  - {metric: eval/fell, variant: smirl, below: 0.1}
+  - {metric: eval/fell, variant: random, above: 0.8}
+  - {metric: eval/fell, variant: noop, above: 0.8}
