@@ -21,3 +21,8 @@ def _register(name: str, single: str, batched: str | None = None, **options: obj
 
 _register("Tetris-v0", "tetris:Tetris", "tetris:BatchedTetris", max_episode_steps=100)
 _register("HumanoidCliff-v0", "humanoid:Cliff", max_episode_steps=128)
+_register("Navigation-v0", "navigation:Navigation", "navigation:BatchedNavigation", max_episode_steps=100)
+_register("Hallway-v0", "navigation:Hallway", "navigation:BatchedHallway", max_episode_steps=100)
+_register("Baird-v0", "baird:Baird", "baird:BatchedBaird")
+_register("SlipperyMaze-v0", "gridworlds:SlipperyMaze", "gridworlds:BatchedSlipperyMaze")
+_register("CheckeredGrid-v0", "gridworlds:CheckeredGrid", "gridworlds:BatchedCheckeredGrid")
