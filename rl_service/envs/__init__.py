@@ -2,6 +2,10 @@
 
 import gymnasium as gym
 
+from rl_service.envs.headless import prefer_egl
+
+prefer_egl()
+
 # Raise an env's entry when a change alters its results, so that older trials are not taken for new ones.
 _BEHAVIOUR_VERSIONS: dict[str, int] = {}
 
@@ -21,6 +25,14 @@ def _register(name: str, single: str, batched: str | None = None, **options: obj
 
 _register("Tetris-v0", "tetris:Tetris", "tetris:BatchedTetris", max_episode_steps=100)
 _register("HumanoidCliff-v0", "humanoid:Cliff", max_episode_steps=128)
+_register("HumanoidTreadmill-v0", "humanoid:Treadmill", max_episode_steps=128)
+_register("HumanoidPedestal-v0", "humanoid:Pedestal", max_episode_steps=128)
+_register("HumanoidWalk-v0", "humanoid:Walk", max_episode_steps=128)
+_register("HauntedHouse-v0", "haunted_house:HauntedHouse", "haunted_house:BatchedHauntedHouse", max_episode_steps=200)
+_register("MyWayHome-v0", "doom:MyWayHome", max_episode_steps=525)
+_register("TakeCover-v0", "doom:TakeCover", max_episode_steps=500)
+_register("DefendTheLine-v0", "doom:DefendTheLine", max_episode_steps=500)
+_register("Atari-v0", "atari:EndlessAtari", "atari:BatchedEndlessAtari", max_episode_steps=500)
 _register("Navigation-v0", "navigation:Navigation", "navigation:BatchedNavigation", max_episode_steps=100)
 _register("Hallway-v0", "navigation:Hallway", "navigation:BatchedHallway", max_episode_steps=100)
 _register("Baird-v0", "baird:Baird", "baird:BatchedBaird")

@@ -110,7 +110,7 @@ class NativeBatch(EnvBatch):
 def make_batch(settings: EnvSettings, num_envs: int) -> EnvBatch:
     spec = find_spec(settings.id)
     # Gymnasium's own vector envs restart a step late, and wrappers expect a single env.
-    if spec.namespace != "rl_service" or not spec.vector_entry_point or settings.wrappers:
+    if not str(spec.vector_entry_point).startswith("rl_service.") or settings.wrappers:
         return SerialBatch(settings, num_envs)
     kwargs = spec.kwargs | {"max_episode_steps": spec.max_episode_steps} | env_kwargs(settings)
     create = gym.envs.registration.load_env_creator(str(spec.vector_entry_point))

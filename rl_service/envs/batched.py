@@ -77,7 +77,7 @@ class BatchOfOne(gym.Env):
     rules_class: ClassVar[type[BatchedEnv]]
 
     def __init__(self, render_mode: str | None = None, **kwargs: Any) -> None:
-        self.rules = self.rules_class(**kwargs)
+        self.rules = self.rules_class(render_mode=render_mode, **kwargs)
         self.observation_space = self.rules.single_observation_space
         self.action_space = self.rules.single_action_space
         self.render_mode = render_mode

@@ -1,5 +1,6 @@
 """Builds one env from its settings."""
 
+import dataclasses
 import importlib
 import logging
 import sys
@@ -16,6 +17,7 @@ from rl_service.errors import InputError, SettingError, suggest
 
 # Importing these registers their ids.
 _FAMILIES = {"ale/": "ale_py", "vizdoom": "vizdoom.gymnasium_wrapper", "minigrid-": "minigrid"}
+_ATARI = {"entry_point": "rl_service.envs.atari:Atari", "vector_entry_point": "rl_service.envs.atari:BatchedAtari"}
 
 
 def find_spec(env_id: str) -> EnvSpec:
@@ -31,7 +33,8 @@ def find_spec(env_id: str) -> EnvSpec:
     known = {key.lower(): spec for key, spec in gym.registry.items()}
     if name.lower() not in known:
         raise SettingError("env.id", f"unknown env '{env_id}'. {suggest(name, gym.registry)}")
-    return known[name.lower()]
+    spec = known[name.lower()]
+    return dataclasses.replace(spec, **_ATARI) if spec.namespace == "ALE" else spec  # type: ignore[arg-type]
 
 
 def make_env(settings: EnvSettings, render: bool = False) -> gym.Env:
@@ -42,6 +45,10 @@ def make_env(settings: EnvSettings, render: bool = False) -> gym.Env:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         env = gym.make(spec, disable_env_checker=True, **kwargs)
+    if _is_instance(env, "vizdoom.gymnasium_wrapper.base_gymnasium_env", "VizdoomEnv"):
+        from rl_service.envs.doom_engine import StockDoom
+
+        env = StockDoom(env)
     for wrapper in settings.wrappers:
         env = _find_wrapper(wrapper.id)(env, **wrapper.kwargs)
     return env
@@ -53,7 +60,7 @@ def env_kwargs(settings: EnvSettings) -> dict[str, Any]:
 
 
 def describe(env: gym.Env, settings: EnvSettings) -> Spaces:
-    minigrid = "minigrid" in sys.modules and isinstance(env.unwrapped, sys.modules["minigrid"].minigrid_env.MiniGridEnv)
+    minigrid = _is_instance(env, "minigrid.minigrid_env", "MiniGridEnv")
     rendered = any("RGB" in wrapper.id for wrapper in settings.wrappers)
     parts = describe_parts(env.observation_space, settings, minigrid and not rendered)
     return Spaces(parts, env.action_space, _attribute(env, "_max_episode_steps"), _attribute(env, "noop_action"))
@@ -62,6 +69,11 @@ def describe(env: gym.Env, settings: EnvSettings) -> Spaces:
 def probe_spaces(settings: EnvSettings) -> Spaces:
     with make_env(settings) as env:
         return describe(env, settings)
+
+
+def _is_instance(env: gym.Env, module: str, name: str) -> bool:
+    """Imports nothing: if the module is not loaded, no env can be of its class."""
+    return module in sys.modules and isinstance(env.unwrapped, getattr(sys.modules[module], name))
 
 
 def _attribute(env: gym.Env, name: str) -> Any:
