@@ -11,10 +11,41 @@ from rl_service.errors import InputError
 
 
 def _tune(arguments: argparse.Namespace) -> int:
-    from rl_service.launch.launcher import Destination, launch
+    experiments = _experiments(arguments)
+    from rl_service.api import tune_experiments
+    from rl_service.launch.launcher import Destination
 
     destination = Destination(arguments.output, arguments.tracking_uri, arguments.address, arguments.num_cpus)
-    return launch(_experiments(arguments), destination, arguments.fresh)
+    return tune_experiments(experiments, destination, arguments.fresh)
+
+
+def _report(arguments: argparse.Namespace) -> int:
+    from rl_service.api import report_experiments
+    from rl_service.store.output import output_location
+    from rl_service.tracking.store import Tracking
+
+    tracking = Tracking.resolve(arguments.tracking_uri, output_location(arguments.output))
+    return report_experiments(_experiments(arguments, check=False), tracking, arguments.check)
+
+
+def _evaluate(arguments: argparse.Namespace) -> int:
+    from rl_service.api import evaluate
+    from rl_service.report.tables import episodes_table
+
+    names = ("step", "episodes", "explore", "seed", "video", "save_states", "skill", "output")
+    episodes = evaluate(arguments.run, **{name: getattr(arguments, name) for name in names})
+    print(episodes_table(episodes).as_text())
+    for file in filter(None, (arguments.video, arguments.save_states)):
+        print(f"Wrote {file}")
+    return 0
+
+
+def _export(arguments: argparse.Namespace) -> int:
+    from rl_service.api import export
+
+    lines = export(arguments.run, arguments.file, arguments.step, skill=arguments.skill, output=arguments.output)
+    print(f"Wrote {arguments.file}", *lines, sep="\n  ")
+    return 0
 
 
 def _validate(arguments: argparse.Namespace) -> int:
@@ -47,6 +78,30 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _whole(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number")
+    return int(text)
+
+
+def _add_run_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("run", metavar="RUN", help="an MLflow run id, a unique prefix of one, or a trial's folder")
+    add("--step", type=_whole, metavar="N", help="the env steps of an earlier snapshot (default: the latest)")
+    add("--skill", type=_whole, metavar="N", help="fix the skill of a run with the diayn reward")
+
+
+def _add_evaluate_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--episodes", type=_positive, metavar="N", help="default: the trial's evaluation.episodes")
+    add("--seed", type=_whole, default=0, metavar="N", help="of the envs and of sampled actions (default: 0)")
+    add_mode = command.add_mutually_exclusive_group().add_argument
+    add_mode("--explore", action="store_const", const=True, help="sample actions (default: as the trial evaluated)")
+    add_mode("--greedy", action="store_const", const=False, dest="explore", help="take the best action")
+    add("--video", metavar="FILE", help="film one more episode, as .mp4 or .gif")
+    add("--save-states", metavar="FILE", help="write every observation, as .npy or .csv")
+
+
 def _add_spec_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("specs", nargs="+", metavar="SPEC", help="a YAML file, or the name of a tuned example")
@@ -74,7 +129,7 @@ def build_parser() -> argparse.ArgumentParser:
         sub.add_argument("--tracking-uri", metavar="URI", help="default: $MLFLOW_TRACKING_URI, else DIR/mlflow.db")
         return sub
 
-    tune = command("tune", _tune, "run or resume the trials of some specs")
+    tune = command("tune", _tune, "run or resume the trials of some specs, then report on them")
     _add_spec_options(tune)
     _add_cluster_options(tune)
     tune.add_argument("--fresh", action="store_true", help="ignore earlier results; nothing is deleted")
@@ -82,6 +137,18 @@ def build_parser() -> argparse.ArgumentParser:
     validate = command("validate", _validate, "check specs, and print the trials and resources they need")
     _add_spec_options(validate)
     _add_cluster_options(validate)
+
+    report = command("report", _report, "write the figures, tables and verdicts of some specs' trials")
+    _add_spec_options(report)
+    report.add_argument("--check", action="store_true", help="exit with 1 if a claim fails or has no data")
+
+    evaluate = command("evaluate", _evaluate, "play a trained policy on fresh episodes")
+    _add_run_options(evaluate)
+    _add_evaluate_options(evaluate)
+
+    export = command("export", _export, "write a trained policy as ONNX")
+    _add_run_options(export)
+    export.add_argument("file", metavar="FILE", help="ends in .onnx")
 
     ui = command("ui", _ui, "serve the MLflow dashboard on loopback")
     ui.add_argument("--port", type=_positive, default=5000, help="default: 5000")

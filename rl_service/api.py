@@ -1,0 +1,208 @@
+"""What the commands do, as Python functions. Ray is imported only by those that need it."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from rl_service.errors import InputError
+from rl_service.launch.launcher import Destination, launch
+from rl_service.launch.session import cluster_address
+from rl_service.policy.frames import episode_frames, is_drawable
+from rl_service.policy.video import VIDEO_SUFFIXES, rendering_faults, wants_video, write_video
+from rl_service.report.results import read_results, require_results
+from rl_service.spec.load import Options, load_experiments
+from rl_service.spec.trial import Experiment
+from rl_service.store.location import Location, redact
+from rl_service.store.output import find_run, output_location, trial_folders
+from rl_service.tracking.store import Tracking
+from rl_service.tracking.summary import attach_summary
+
+if TYPE_CHECKING:
+    from rl_service.policy.load import Policy, RewardOverrides
+    from rl_service.report.build import Report
+
+PathLike = str | os.PathLike[str]
+_EXIT_CODES_OF_SIGNALS = 128
+
+
+def tune(
+    spec: PathLike,
+    *,
+    profile: str | None = None,
+    set: Sequence[str] = (),
+    variants: Sequence[str] = (),
+    smoke: bool = False,
+    fresh: bool = False,
+    output: PathLike | None = None,
+    tracking_uri: str | None = None,
+    address: str | None = None,
+    num_cpus: int | None = None,
+) -> pd.DataFrame:
+    """Runs or resumes a spec, and returns its `results`. A trial that fails shows in the column `state`."""
+    experiments = load_experiments([spec], Options(profile, set, variants, smoke))
+    destination = Destination(os.fspath(output) if output else None, tracking_uri, address, num_cpus)
+    if tune_experiments(experiments, destination, fresh) > _EXIT_CODES_OF_SIGNALS:
+        raise KeyboardInterrupt
+    return read_results(output_location(output), experiments[0]).frame()
+
+
+def results(
+    spec: PathLike,
+    *,
+    profile: str | None = None,
+    set: Sequence[str] = (),
+    variants: Sequence[str] = (),
+    smoke: bool = False,
+    output: PathLike | None = None,
+) -> pd.DataFrame:
+    """One row for each trial: its variant, seed, grid point, state and folder, and its final metrics if it finished."""
+    [experiment] = load_experiments([spec], Options(profile, set, variants, smoke, check=False))
+    found = read_results(output_location(output), experiment)
+    require_results(output_location(output), found)
+    return found.frame()
+
+
+def load_policy(
+    run: PathLike,
+    step: int | None = None,
+    *,
+    explore: bool = False,
+    seed: int = 0,
+    skill: int | None = None,
+    reward_overrides: "RewardOverrides | None" = None,
+    output: PathLike | None = None,
+) -> "Policy":
+    """`run` is a trial's folder, an MLflow run id, or a unique prefix of one. `step` picks an earlier snapshot."""
+    folder = find_run(output_location(output), run)
+    from rl_service.policy.load import Policy, load_run
+
+    overrides = dict(reward_overrides or {})
+    if skill is not None:
+        overrides["diayn"] = overrides.get("diayn", {}) | {"skill": skill}
+    return Policy(load_run(folder, step, overrides), explore, seed)
+
+
+def evaluate(
+    run: PathLike,
+    step: int | None = None,
+    *,
+    episodes: int | None = None,
+    explore: bool | None = None,
+    seed: int = 0,
+    video: PathLike | None = None,
+    save_states: PathLike | None = None,
+    skill: int | None = None,
+    reward_overrides: "RewardOverrides | None" = None,
+    output: PathLike | None = None,
+) -> pd.DataFrame:
+    """One row for each fresh episode. `episodes` and `explore` default to the trial's own `evaluation`."""
+    if episodes is not None and episodes < 1:
+        raise InputError(f"episodes should be at least 1, not {episodes}")
+    video_file = _destination(video, VIDEO_SUFFIXES) if video else None
+    states_file = _destination(save_states, (".npy", ".csv")) if save_states else None
+    trained = load_policy(run, step, skill=skill, reward_overrides=reward_overrides, output=output).run
+    from rl_service.policy import play
+
+    settings = trained.trial.settings
+    explore = settings.evaluation.explore if explore is None else explore
+    if video_file:
+        if not is_drawable(settings.env):
+            raise InputError(f"{settings.env.id} has no rgb_array render mode, so it cannot be filmed")
+        if faults := rendering_faults([trained.trial]):
+            raise InputError(faults[0])
+        write_video(video_file, *episode_frames(trained.module, settings.env, seed, explore, trained.env_steps))
+    played = play.play(trained, episodes or settings.evaluation.episodes, seed, explore, bool(states_file))
+    if states_file:
+        play.save_states(states_file, trained, played)
+    frame = pd.DataFrame(played.episodes).rename_axis("episode")
+    frame.attrs = {"run": str(trained), "explore": explore}
+    return frame
+
+
+def export(
+    run: PathLike,
+    file: PathLike,
+    step: int | None = None,
+    *,
+    skill: int | None = None,
+    reward_overrides: "RewardOverrides | None" = None,
+    output: PathLike | None = None,
+) -> list[str]:
+    """Writes the greedy policy as ONNX, and returns a line about each of the file's inputs and outputs."""
+    onnx_file = _destination(file, (".onnx",))
+    trained = load_policy(run, step, skill=skill, reward_overrides=reward_overrides, output=output).run
+    from rl_service.policy.export import export_onnx
+
+    metadata = {"run": str(trained), "env": redact(trained.trial.settings.env.model_dump_json(exclude_defaults=True))}
+    return export_onnx(trained.module, onnx_file, metadata)
+
+
+def tune_experiments(experiments: list[Experiment], destination: Destination, fresh: bool = False) -> int:
+    """Trains, then reports. Returns the exit code, which claims do not change."""
+    output = output_location(destination.output)
+    tracking = Tracking.resolve(destination.tracking_uri, output)
+    if not cluster_address(destination.address):
+        _warn_if_videos_will_fail(experiments, output, fresh)
+    code = launch(experiments, destination, fresh)
+    if code < _EXIT_CODES_OF_SIGNALS:
+        report_experiments(experiments, tracking)
+    return code
+
+
+def report_experiments(experiments: list[Experiment], tracking: Tracking, check: bool = False) -> int:
+    """Writes, prints and attaches each report. Returns the exit code."""
+    code = 0
+    for experiment in experiments:
+        try:
+            holds = _report(experiment, tracking).claims_hold
+            code = max(code, int(check and not holds))
+        except InputError as error:
+            print(f"rl-service: {error}", file=sys.stderr)
+            code = 1 if check else 2
+    return code
+
+
+def _report(experiment: Experiment, tracking: Tracking) -> "Report":
+    found = read_results(tracking.output, experiment)
+    require_results(tracking.output, found)
+    from rl_service.report.build import build_report, write_report
+
+    report = build_report(found)
+    print(f"\n{report.text}\n", flush=True)
+    try:
+        print(f"Report: {write_report(report, tracking.output, experiment)}", flush=True)
+    except OSError as error:
+        raise InputError(f"cannot write the report to {tracking.output}: {error.strerror or error}") from error
+    try:
+        attach_summary(tracking, experiment, report.files, report.overview)
+    except Exception as error:
+        cause = redact(f"{type(error).__name__}: {' '.join(str(error).split()):.200}")
+        print(f"MLflow at {tracking} did not get the report ({cause}). `rl-service report` tries again.")
+    return report
+
+
+def _warn_if_videos_will_fail(experiments: list[Experiment], output: Location, fresh: bool) -> None:
+    pending = [
+        trial
+        for experiment in experiments
+        for trial, folder in trial_folders(output, experiment, fresh or experiment.smoke)
+        if wants_video(trial) and not folder.status().completes(trial)
+    ]
+    for fault in rendering_faults(pending):
+        print(
+            f"{fault}\nTraining goes on without its videos. `evaluation: {{video: false}}` silences this.", flush=True
+        )
+
+
+def _destination(file: PathLike, suffixes: Sequence[str]) -> Path:
+    """Checked before the work that would fill it."""
+    path = Path(file).expanduser()
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"{file} should end in {' or '.join(suffixes)}")
+    if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        raise InputError(f"{file} should be a file in a folder that exists and can be written to")
+    return path

@@ -1,0 +1,1 @@
+"""A trained policy outside training: loaded from its folder, played, filmed and exported."""

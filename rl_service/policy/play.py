@@ -1,0 +1,26 @@
+"""Plays a trained run on fresh episodes."""
+
+from contextlib import closing
+from pathlib import Path
+
+import torch
+
+from rl_service import plugins
+from rl_service.policy.load import TrainedRun
+from rl_service.rewards.states import write_states
+from rl_service.rollout.evaluation import Evaluation, evaluate, make_evaluation_envs
+
+
+def play(run: TrainedRun, episodes: int, seed: int, explore: bool, keep_trajectories: bool = False) -> Evaluation:
+    plugins.activate(run.trial.files)
+    with closing(make_evaluation_envs(run.trial.settings.env, run.module, episodes)) as envs:
+        return evaluate(run.module, envs, episodes, seed, explore, run.env_steps, keep_trajectories)
+
+
+def save_states(file: Path, run: TrainedRun, evaluation: Evaluation) -> None:
+    """Every observation of each episode in turn, from its first to its last, without frame stacking."""
+    states = {}
+    for name, part in run.module.rewards.spaces.parts.items():
+        episodes = [torch.cat([e["obs"][name][:1], e["next_obs"][name]]) for e in evaluation.trajectories]
+        states[name] = torch.cat([x[:, -1] if part.frames > 1 else x for x in episodes]).numpy()
+    write_states(file, states)

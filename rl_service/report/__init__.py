@@ -1,0 +1,1 @@
+"""Statistics, claims and figures from trials' folders. It knows no method by name."""

@@ -1,0 +1,58 @@
+"""Means over seeds, and how far they can be trusted."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+CONFIDENCE = 0.95
+SEEDS_FOR_BOOTSTRAP = 10
+_RESAMPLES = 5000
+
+
+class Estimate(NamedTuple):
+    mean: float
+    stderr: float = math.nan
+    """NaN where it is unknown, as with one seed."""
+    degrees_of_freedom: float = math.inf
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Student's t."""
+        half_width = float(stats.t.ppf((1 + CONFIDENCE) / 2, self.degrees_of_freedom)) * self.stderr
+        return self.mean - half_width, self.mean + half_width
+
+
+def estimate_mean(values: Sequence[float]) -> Estimate:
+    if len(values) == 1:
+        return Estimate(values[0])
+    # A run that diverged may have logged an infinity.
+    with np.errstate(invalid="ignore", over="ignore"):
+        stderr = np.std(values, ddof=1) / math.sqrt(len(values))
+        return Estimate(float(np.mean(values)), float(stderr), len(values) - 1)
+
+
+def combine(terms: Iterable[tuple[float, Estimate]]) -> Estimate:
+    """A weighted sum of independent means. With the weights 1 and -1, its interval is Welch's."""
+    weights, estimates = zip(*terms, strict=True)
+    means, stderrs, freedoms = np.array(estimates).T
+    with np.errstate(all="ignore"):
+        variances = (weights * stderrs) ** 2
+        # Welch and Satterthwaite's approximation. It is 0/0 when no seed differs from another.
+        freedom = np.nan_to_num(variances.sum() ** 2 / (variances**2 / freedoms).sum(), nan=np.inf, posinf=np.inf)
+        return Estimate(float(np.dot(weights, means)), float(np.sqrt(variances.sum())), float(freedom))
+
+
+def interquartile_mean(values: Sequence[float] | np.ndarray, axis: int = -1) -> np.ndarray:
+    """The mean without the lowest and highest quarters, each rounded down to whole seeds."""
+    return stats.trim_mean(values, 0.25, axis=axis)
+
+
+def bootstrap_interval(values: Sequence[float]) -> tuple[float, float]:
+    """The percentile interval of the interquartile mean. Seeded, so that a report does not change by itself."""
+    resamples = np.random.default_rng(0).choice(values, (_RESAMPLES, len(values)))
+    with np.errstate(invalid="ignore", over="ignore"):
+        low, high = np.quantile(interquartile_mean(resamples), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    return float(low), float(high)

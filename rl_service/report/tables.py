@@ -1,0 +1,118 @@
+"""The tables of every report: final values, the grid's ranking, and the trials that did not finish."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from rl_service.report import text
+from rl_service.report.results import Arm, Results
+from rl_service.report.statistics import SEEDS_FOR_BOOTSTRAP, bootstrap_interval, estimate_mean, interquartile_mean
+from rl_service.report.text import MISSING, Table
+
+_FINAL_COLUMNS = "metric arm env_steps seeds planned_seeds mean stderr iqm low high interval values".split()  # noqa: SIM905
+
+
+def final_values(results: Results) -> pd.DataFrame:
+    rows = [_final_value(arm, metric) for metric in results.headline_metrics for arm in results.arms]
+    return pd.DataFrame([row for row in rows if row], columns=_FINAL_COLUMNS)
+
+
+def _final_value(arm: Arm, metric: str) -> dict[str, Any] | None:
+    by_seed, estimate = arm.values(metric), arm.estimate(metric)
+    row = {"metric": metric, "arm": arm.name, "seeds": len(by_seed), "planned_seeds": len(arm.results)}
+    row |= {"values": by_seed, "interval": ""}
+    if estimate is None:
+        # An arm without a finished trial is shown as such. One that has no such metric is not.
+        return None if arm.finished else row
+    values = list(by_seed.values())
+    row |= {"mean": estimate.mean, "stderr": estimate.stderr}
+    row["env_steps"] = max(int(r.series[metric].steps[-1]) for r in arm.finished if metric in r.series)
+    if len(values) >= SEEDS_FOR_BOOTSTRAP:
+        row |= {"iqm": float(interquartile_mean(values)), "interval": "bootstrap"}
+        row["low"], row["high"] = bootstrap_interval(values)
+    elif not math.isnan(estimate.stderr):
+        row["interval"] = "t" if len(values) > 1 else "normal"
+        row["low"], row["high"] = estimate.interval
+    return row
+
+
+def final_tables(finals: pd.DataFrame) -> list[Table]:
+    tables = []
+    for metric, group in finals.groupby("metric", sort=False):
+        rows = [_final_cells(row) for row in group.to_dict("records")]
+        header = [name for name in rows[0] if name != "interquartile mean" or group["iqm"].notna().any()]
+        tables.append(Table(str(metric), header, [[row[name] for name in header] for row in rows]))
+    return tables
+
+
+def _final_cells(row: dict[Any, Any]) -> dict[str, str]:
+    seeds, planned = row["seeds"], row["planned_seeds"]
+    return {
+        "arm": row["arm"],
+        "env steps": f"{row['env_steps']:,.0f}" if seeds else MISSING,
+        "seeds": str(seeds) if seeds == planned else f"{seeds} of {planned}",
+        "mean ± s.e.": text.with_stderr(row["mean"], row["stderr"]) if seeds else MISSING,
+        "interquartile mean": text.number(row["iqm"]) if row["interval"] == "bootstrap" else MISSING,
+        "95% interval": text.interval((row["low"], row["high"])) if row["interval"] else MISSING,
+        "each seed": "  ".join(map(text.number, row["values"].values())),
+    }
+
+
+def with_seed_columns(finals: pd.DataFrame) -> pd.DataFrame:
+    seeds = pd.DataFrame(list(finals["values"]), finals.index).add_prefix("seed_")
+    return finals.drop(columns="values").astype({"env_steps": "Int64"}).join(seeds)
+
+
+def rank(results: Results, arms: list[Arm]) -> list[Arm]:
+    """Best first, by the mean of the first headline metric. Arms that lack a seed or a value come last."""
+    if not results.headline_metrics:
+        return arms
+    metric, sign = results.headline_metrics[0], 1 if _lower_is_better(results) else -1
+
+    def key(arm: Arm) -> tuple[bool, float]:
+        estimate = arm.estimate(metric)
+        if estimate is None or math.isnan(estimate.mean):
+            return True, math.inf
+        return len(arm.finished) < len(arm.results), sign * estimate.mean
+
+    return sorted(arms, key=key)
+
+
+def _lower_is_better(results: Results) -> bool:
+    claims = [claim for claim in results.experiment.overview.claims if claim.metric == results.headline_metrics[0]]
+    return bool(claims) and claims[0].above is None
+
+
+def ranking(results: Results) -> tuple[Table, pd.DataFrame] | None:
+    arms = rank(results, [arm for arm in results.arms if arm.trial.point])
+    if len(arms) < 2 or not results.headline_metrics:
+        return None
+    metric, cells, data = results.headline_metrics[0], [], []
+    for place, arm in enumerate(arms, 1):
+        estimate = arm.estimate(metric)
+        mean, stderr = estimate[:2] if estimate else (math.nan, math.nan)
+        cells.append(
+            [str(place), arm.label, text.with_stderr(mean, stderr)] if estimate else [MISSING, arm.label, MISSING]
+        )
+        row = {"rank": place if estimate else None, "variant": arm.trial.variant} | arm.trial.point
+        data.append(row | {"metric": metric, "mean": mean, "stderr": stderr, "seeds": len(arm.values(metric))})
+    title = f"Grid points by {metric}, {'lowest' if _lower_is_better(results) else 'highest'} first"
+    return Table(title, ["rank", "arm", "mean ± s.e."], cells), pd.DataFrame(data).astype({"rank": "Int64"})
+
+
+def left_out(results: Results) -> Table | None:
+    trials = [result for result in results.trials if result.state != "finished"]
+    rows = [[result.trial.name, result.state, f"{result.env_steps:,}", result.error[:300]] for result in trials]
+    return Table("Trials left out of every average", ["trial", "state", "env steps", "error"], rows) if rows else None
+
+
+def episodes_table(episodes: pd.DataFrame) -> Table:
+    """For the result of `evaluate`. Its intervals are over episodes of one policy, not over seeds."""
+    rows = []
+    for name, column in episodes.items():
+        estimate = estimate_mean(column.dropna().tolist())
+        extremes = map(text.number, (column.min(), column.max()))
+        rows.append([f"eval/{name}", text.with_stderr(*estimate[:2]), text.interval(estimate.interval), *extremes])
+    title = f"{episodes.attrs['run']}, {'sampled' if episodes.attrs['explore'] else 'greedy'}, {len(episodes)} episodes"
+    return Table(title, ["metric", "mean ± s.e.", "95% interval", "min", "max"], rows)

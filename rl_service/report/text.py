@@ -1,0 +1,51 @@
+"""Numbers and tables as text, for the terminal, the page and CSV files."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from rich.cells import cell_len
+
+MISSING = "-"
+
+
+def number(value: float) -> str:
+    if 1e4 <= abs(value) < 1e9:
+        return f"{value:,.0f}"
+    return f"{value + 0.0:.4g}"
+
+
+def interval(bounds: tuple[float, float]) -> str:
+    return MISSING if any(map(math.isnan, bounds)) else f"[{number(bounds[0])}, {number(bounds[1])}]"
+
+
+def with_stderr(mean: float, stderr: float) -> str:
+    return number(mean) if math.isnan(stderr) else f"{number(mean)} ± {number(float(f'{stderr:.2g}'))}"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+    def as_text(self, most_rows: int = 40) -> str:
+        rows = [self.header, *self.rows[:most_rows]]
+        widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(c + " " * (w - cell_len(c)) for c, w in zip(row, widths, strict=True)) for row in rows]
+        if len(self.rows) > most_rows:
+            lines.append(f"and {len(self.rows) - most_rows} more rows in the report")
+        return "\n".join([self.title, *(f"  {line}".rstrip() for line in lines)])
+
+
+def csv_bytes(data: pd.DataFrame) -> bytes:
+    safe = data.rename(columns=_defuse)
+    for name in safe.select_dtypes(exclude="number"):
+        safe[name] = safe[name].map(_defuse)
+    return safe.to_csv(index=False, lineterminator="\n").encode()
+
+
+def _defuse(cell: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
