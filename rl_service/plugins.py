@@ -56,7 +56,7 @@ def _local_imports(folder: Path, name: str, source: bytes) -> list[str]:
     modules = [alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names]
     modules += [node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node.module]
     home = (folder / name).parent
-    found = []
+    found: list[Path] = []
     for top in {module.partition(".")[0] for module in modules} - {__package__}:
         found += home.glob(f"{top}.py")
         if (home / top / "__init__.py").is_file():

@@ -67,6 +67,9 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _name_unknown_keys(cls, values: Any) -> Any:
+        if isinstance(values, dict) and "lambda_" in cls.model_fields and "lambda_" not in values:
+            # RLlib's underscore is there only for Python's sake.
+            values = {"lambda_" if key == "lambda" else key: value for key, value in values.items()}
         for key in values if isinstance(values, dict) else ():
             if key not in cls.model_fields:
                 raise SettingError((key,), f"unknown setting. {suggest(key, cls.model_fields)}")

@@ -54,11 +54,14 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
         self.training_step()
         return self.take_metrics()
 
-    def training_step(self, max_env_steps: int | None = None) -> None:
-        """One round. It ends early at `max_env_steps`, unless the Learner needs batches of one size."""
+    def share_done(self, env_steps: int) -> float:
+        return self.env_steps / env_steps
+
+    def training_step(self, env_steps: int | None = None) -> None:
+        """One round. It ends early at `env_steps`, unless the Learner needs batches of one size."""
         length, num_envs = self.length, self.config.num_envs
-        if max_env_steps is not None and not self.config.learner_class.needs_whole_fragments:
-            length = min(length, math.ceil((max_env_steps - self.env_steps) / num_envs))
+        if env_steps is not None and not self.config.learner_class.needs_whole_fragments:
+            length = min(length, math.ceil((env_steps - self.env_steps) / num_envs))
         started = time.perf_counter()
         fragment, episodes = self._sample(length)
         self.env_steps += length * num_envs
@@ -133,7 +136,8 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
         return self.call_learners(lambda learner: learner.weights())[0]
 
     def set_weights(self, weights: dict[str, Any]) -> None:
-        self.call_learners(lambda learner: learner.agent.load_state_dict(weights))
+        """Replaces the weights that are named, and keeps the others."""
+        self.call_learners(lambda learner: learner.agent.load_state_dict(learner.weights() | weights))
         self._fetch_weights()
 
     def get_state(self, components: Any = None, **kwargs: Any) -> dict[str, Any]:

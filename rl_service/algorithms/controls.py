@@ -1,5 +1,7 @@
 """Policies that learn nothing, to compare with. Their reward models still train, on what they see."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -45,6 +47,9 @@ class ControlLearner(ArrayLearner):
             order = self.random.permutation(len(steps["actions"]))
             for batch in split_rows(map_columns(lambda x: x[order], self.reward_steps(steps)), _MINIBATCH_SIZE):
                 self.minimize(None, batch["steps"])
+
+    def compute_loss_for_module(self, **kwargs: Any) -> None:
+        """There is no policy to train."""
 
 
 class ControlConfig(ArrayConfig):

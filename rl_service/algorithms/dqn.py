@@ -20,14 +20,19 @@ _OUTBIDS_ANY_VALUE = 1e30
 
 
 class QNetwork(nn.Module):
-    def __init__(self, inputs: Inputs, settings: Any, num_outputs: int, dueling: bool = False) -> None:
+    """Gives [batch, action] values or, with `num_heads`, [batch, action, head]."""
+
+    def __init__(self, inputs: Inputs, settings: Any, num_actions: int, num_heads: int | None = None) -> None:
         super().__init__()
-        self.dueling = dueling
+        self.dueling, self.num_heads = settings.dueling, num_heads
         self.encoder = Encoder(inputs)
-        self.layers = Perceptron([self.encoder.width, *settings.hiddens, num_outputs + dueling], settings.activation)
+        num_outputs = (num_actions + self.dueling) * (num_heads or 1)
+        self.layers = Perceptron([self.encoder.width, *settings.hiddens, num_outputs], settings.activation)
 
     def forward(self, inputs: Tensors) -> Tensor:
         outputs = self.layers(self.encoder(inputs))
+        if self.num_heads:
+            outputs = outputs.view(outputs.shape[0], -1, self.num_heads)
         if not self.dueling:
             return outputs
         value, advantages = outputs[:, :1], outputs[:, 1:]
@@ -35,7 +40,7 @@ class QNetwork(nn.Module):
 
 
 class QModule(AgentModule):
-    """Epsilon-greedy on a Q-network."""
+    """Epsilon-greedy on a Q-network, or on the last of its heads."""
 
     training_only = ("target",)
 
@@ -44,7 +49,7 @@ class QModule(AgentModule):
         self.target = frozen_copy(self.q) if self.settings.target_network else None
 
     def make_q_network(self) -> QNetwork:
-        return QNetwork(self.inputs, self.settings, self.actions.width, self.settings.dueling)
+        return QNetwork(self.inputs, self.settings, self.actions.width)
 
     def noise(self, shape: tuple[int, ...], generator: torch.Generator, explore: bool, env_steps: int) -> Tensor | None:
         if not explore:
@@ -54,8 +59,8 @@ class QModule(AgentModule):
         return one_hot(actions, self.actions.width) * explores * _OUTBIDS_ANY_VALUE
 
     def act(self, obs: Tensors, noise: Tensor | None) -> Tensor:
-        # An FHQ network has more outputs than actions. Those of its longest horizon come last.
-        values = self.q(self.inputs(obs))[:, -self.actions.width :]
+        values = self.q(self.inputs(obs))
+        values = values[..., -1] if self.q.num_heads else values
         return (values if noise is None else values + noise).argmax(1)
 
     def _forward_train(self, batch: Columns, **kwargs: Any) -> Columns:

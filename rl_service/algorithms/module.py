@@ -16,6 +16,8 @@ from rl_service.rollout.memory import EpisodeMemory
 class AgentModule(TorchRLModule):
     training_only: ClassVar[tuple[str, ...]] = ()
     """Children that are not sent to rollout workers."""
+    critic_keys: ClassVar[tuple[str, ...]] = ()
+    """Prefixes of the weights that only value states, which a trial may leave out when it starts from another."""
 
     def setup(self) -> None:
         self.settings = settings = self.model_config["settings"]

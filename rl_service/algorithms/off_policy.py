@@ -38,7 +38,9 @@ class ReplayLearner(ArrayLearner):
             min_steps=settings.fragment_length(config.num_envs) + settings.n_step,
         )
         self.batch_size = settings.train_batch_size // config.num_shards
-        self.rescored = [name for name, reward in self.rewards.by_name.items() if reward.rescored]
+        self.rescored = [
+            name for name, reward in self.rewards.by_name.items() if reward.rescored and reward.settings.weight
+        ]
         row_bytes = sum(part.blank(1).nbytes for part in self.rewards.policy_parts.values())
         rows = self.batch_size * (settings.n_step if self.rescored else 1)
         self.updates_at_once = max(1, _BYTES_AT_ONCE // (row_bytes * rows))

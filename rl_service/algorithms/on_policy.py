@@ -30,7 +30,7 @@ def generalized_advantages(errors: np.ndarray, decay: np.ndarray) -> np.ndarray:
 class ActorCritic(AgentModule):
     """Actor and critic share their convolutions, if any, and nothing else."""
 
-    training_only = ("critic",)
+    training_only = critic_keys = ("critic",)
 
     def build_networks(self) -> None:
         settings = self.settings

@@ -8,12 +8,13 @@ from pydantic import Field, model_validator
 
 from rl_service.algorithms.resources import Resources
 from rl_service.envs.spaces import Spaces
-from rl_service.errors import SettingError, suggest
+from rl_service.errors import SettingError
 from rl_service.settings import Count, NonNegative, Number, Positive, Schedule, Settings, Share, Whole, schedule_of
 
 Discrete, MultiDiscrete, Box = gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.Box
 Hiddens = Annotated[list[Annotated[Count, Field(le=16_384)]], Field(max_length=32)]
 LearningRate = Annotated[Schedule, schedule_of(NonNegative)]
+Horizon = Annotated[Count, Field(le=10_000)]
 _UPDATES_PER_ROUND = 64
 
 
@@ -23,6 +24,9 @@ class AlgorithmSettings(Settings):
     action_spaces: ClassVar[tuple[type[gym.Space], ...]] = (Discrete, MultiDiscrete, Box)
     version: ClassVar[int] = 1
     """Raise this when a change alters results, so that older trials are not taken for new ones."""
+
+    has_policy: ClassVar[bool] = True
+    """Whether there is one policy, to evaluate, film and export."""
 
     name: str
 
@@ -37,9 +41,10 @@ class AlgorithmSettings(Settings):
     def check(self, spaces: Spaces, resources: Resources) -> None:
         actions = spaces.actions
         if not isinstance(actions, self.action_spaces):
-            able = [name for name, cls in ALGORITHMS.items() if isinstance(actions, cls.action_spaces)]
-            advice = f"These can: {', '.join(able)}." if able else "Use Discrete, MultiDiscrete or Box."
-            raise SettingError("name", f"{self.name} cannot handle {type(actions).__name__} actions. {advice}")
+            handled = " or ".join(space.__name__ for space in self.action_spaces)
+            advice = " Try ppo." if isinstance(actions, AlgorithmSettings.action_spaces) else ""
+            kind = "continuous (Box)" if isinstance(actions, Box) else type(actions).__name__
+            raise SettingError("name", f"{self.name} needs {handled} actions, and the env's are {kind}.{advice}")
         if isinstance(actions, Box) and actions.dtype.kind != "f":  # type: ignore[union-attr]
             raise SettingError("name", "a Box of whole-number actions must be declared as MultiDiscrete")
 
@@ -85,13 +90,6 @@ class OnPolicySettings(NetworkSettings):
     intrinsic_gamma: Share | None = None
     """If given, rewards other than `task` get a value head of their own, with this discount."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _accept_lambda(cls, values: Any) -> Any:
-        if isinstance(values, dict) and "lambda_" not in values:
-            return {"lambda_" if key == "lambda" else key: value for key, value in values.items()}
-        return values
-
     def fragment_length(self, num_envs: int) -> int:
         return math.ceil(self.train_batch_size / num_envs)
 
@@ -117,6 +115,21 @@ class PPOSettings(OnPolicySettings):
     """The weight of the entropy bonus."""
     vf_loss_coeff: Positive = 0.5
     """The weight of the value loss."""
+
+
+class TRPOSettings(OnPolicySettings):
+    """`lr`, `grad_clip`, `minibatch_size` and `num_epochs` train the critic."""
+
+    config_class = "trpo:TRPOConfig"
+
+    lr: LearningRate = 1e-3
+    grad_clip: NonNegative = 0.0
+    max_kl: Positive = 0.01
+    """The most that one step may move the policy, in mean KL divergence."""
+    cg_iterations: Count = 10
+    """Of conjugate gradient."""
+    cg_damping: Positive = 0.1
+    """Added to the diagonal of the Fisher matrix."""
 
 
 class ReplaySettings(NetworkSettings):
@@ -163,6 +176,8 @@ class QSettings(ReplaySettings):
     """Whether to bootstrap from a slowly moving copy of the network."""
     td_error_loss_fn: Literal["huber", "mse"] = "huber"
     """The loss on the TD error."""
+    dueling: bool = False
+    """Splits Q into a state value and advantages."""
 
     @model_validator(mode="after")
     def _check_target_network(self) -> Self:
@@ -176,24 +191,43 @@ class DQNSettings(QSettings):
 
     double_q: bool = True
     """The online network picks the next action, and the target network values it."""
-    dueling: bool = False
-    """Splits Q into a state value and advantages."""
 
 
-ALGORITHMS: dict[str, type[AlgorithmSettings]] = {
-    "ppo": PPOSettings,
-    "dqn": DQNSettings,
-    "random": ControlSettings,
-    "noop": ControlSettings,
-}
+class FHQSettings(QSettings):
+    config_class = "fhq:FHQConfig"
+
+    horizon: Horizon = 64
+    """The longest horizon, on which the agent acts."""
+    target_network: bool = False
+
+    def check(self, spaces: Spaces, resources: Resources) -> None:
+        super().check(spaces, resources)
+        refuse_long_windows(self.n_step, self.horizon, spaces)
 
 
-def parse_algorithm(section: Any) -> AlgorithmSettings:
-    if isinstance(section, AlgorithmSettings):
-        return section
-    if not isinstance(section, dict) or "name" not in section:
-        raise SettingError((), f"needs a name, as in {{name: ppo}}. {suggest('', ALGORITHMS)}")
-    name = str(section["name"]).lower()
-    if name not in ALGORITHMS:
-        raise SettingError("name", f"unknown algorithm '{section['name']}'. {suggest(name, ALGORITHMS)}")
-    return ALGORITHMS[name].model_validate(section | {"name": name})
+def refuse_long_windows(n_step: int, horizon: int, spaces: Spaces) -> None:
+    longest = min(horizon, spaces.max_episode_steps or horizon)
+    if n_step > longest:
+        raise SettingError("n_step", f"cannot exceed the horizon or the env's time limit, so at most {longest}")
+
+
+class SACSettings(ReplaySettings):
+    config_class = "sac:SACConfig"
+    action_spaces = (Box,)
+
+    train_batch_size: Count = 256
+    updates_per_env_step: Annotated[Positive, Field(le=1000)] = 1.0
+    grad_clip: NonNegative = 0.0
+    initial_alpha: Positive = 1.0
+    """The temperature, which weighs entropy against reward."""
+    tune_alpha: bool = True
+    """Whether the temperature moves so as to reach `target_entropy`, or stays fixed."""
+    target_entropy: Number | None = None
+    """By default, minus the number of action dimensions."""
+
+    def check(self, spaces: Spaces, resources: Resources) -> None:
+        super().check(spaces, resources)
+        if not self.tune_alpha:
+            self.refuse_unused(["target_entropy"], "while tune_alpha is false")
+        if isinstance(spaces.actions, Box) and not spaces.actions.is_bounded():
+            raise SettingError("name", "sac squashes its actions, so it needs a Box with finite bounds")

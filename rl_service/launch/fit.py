@@ -51,7 +51,8 @@ def misfit(trial: Trial, machines: list[Machine]) -> str | None:
     memories = [machine.memory for machine in machines]
     if needs.bytes > (memory := sum(memories) if len(needs.bundles) > 1 else max(memories)):
         largest = max(needs.memory, key=needs.memory.__getitem__)
-        return f"{name} needs about {needs.bytes / _GIB:,.1f} GiB of memory, and {place} has {memory / _GIB:.1f}. Lower {largest}."
+        sizes = f"about {needs.bytes / _GIB:,.1f} GiB of memory, and {place} has {memory / _GIB:.1f}"
+        return f"{name} needs {sizes}. Lower {largest}."
     return None
 
 

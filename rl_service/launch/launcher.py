@@ -11,6 +11,7 @@ from rl_service.launch.plan import describe_arms
 from rl_service.launch.progress import Progress
 from rl_service.launch.session import cluster_address, prepare_environment, ray_session
 from rl_service.launch.signals import StopRequest
+from rl_service.launch.warm_start import WarmStarts
 from rl_service.spec.trial import Experiment
 from rl_service.store.location import Location
 from rl_service.store.output import output_location, trial_folders
@@ -45,17 +46,18 @@ def launch(experiments: list[Experiment], destination: Destination, fresh: bool 
     pending = [job for job in jobs if not job.is_complete()]
     if not address:
         fit.check_fit([job.trial for job in pending], [fit.this_machine(destination.num_cpus)])
+    prepare_environment(embedded=address is None)
+    starts = WarmStarts(pending, output)
     _check_writable(output)
     for experiment in experiments:
         print(describe_arms(experiment), flush=True)
     _say_what_is_skipped([job for job in jobs if job.is_complete()])
 
-    prepare_environment(embedded=address is None)
     mirror = Mirror(tracking)
     with StopRequest() as stop:
         try:
             if pending:
-                _run(pending, address, destination.num_cpus, mirror, stop)
+                _run(starts, address, destination.num_cpus, mirror, stop)
         finally:
             for job in jobs:
                 if job.folder.status().state == "running":
@@ -70,9 +72,10 @@ def launch(experiments: list[Experiment], destination: Destination, fresh: bool 
     return 128 + stop.signal if stop.signal else int(not all(job.is_complete() for job in jobs))
 
 
-def _run(pending: list[Job], address: str | None, num_cpus: int | None, mirror: Mirror, stop: StopRequest) -> None:
+def _run(starts: WarmStarts, address: str | None, num_cpus: int | None, mirror: Mirror, stop: StopRequest) -> None:
     from rl_service.launch.tuner import run_jobs
 
+    pending = starts.pending
     trials = [job.trial for job in pending]
     machine = fit.this_machine(num_cpus)
     with ray_session(address, int(machine.cpus)), Progress(len(pending)) as progress:
@@ -83,7 +86,10 @@ def _run(pending: list[Job], address: str | None, num_cpus: int | None, mirror: 
             if not job.folder.exists():
                 job.folder.create(job.trial)
         mirror.start()
-        run_jobs(pending, progress, mirror, stop.event, None if address else fit.most_at_once(trials, machine))
+        most_at_once = None if address else fit.most_at_once(trials, machine)
+        for wave in starts.waves():
+            if not stop.signal and (ready := [job for job in wave if starts.hand_over(job)]):
+                run_jobs(ready, progress, mirror, stop.event, most_at_once)
 
 
 def _check_writable(output: Location) -> None:

@@ -19,18 +19,24 @@ _PLAIN_LINE_INTERVAL_S = 15.0
 class _Line:
     job: Job
     env_steps: int = 0
+    share_done: float = 0.0
     latest: dict[str, float] = field(default_factory=dict)
-    first: tuple[float, int] | None = None
+    first: tuple[float, float] | None = None
     printed: float = field(default_factory=time.monotonic)
 
     def cells(self) -> list[str]:
-        budget = self.job.trial.settings.stop.env_steps
-        cells = [self.job.label, f"{self.env_steps:,}/{budget:,} steps", "", "", key_figure(self.job, self.latest)]
+        cells = [
+            self.job.label,
+            f"{self.env_steps:,} steps ({self.share_done:.0%})",
+            "",
+            "",
+            key_figure(self.job, self.latest),
+        ]
         if "perf/env_steps_per_s" in self.latest:
             cells[2] = f"{self.latest['perf/env_steps_per_s']:,.0f}/s"
-        if self.first and self.env_steps > self.first[1]:
-            pace = (time.monotonic() - self.first[0]) / (self.env_steps - self.first[1])
-            cells[3] = f"ETA {timedelta(seconds=round(max(0, budget - self.env_steps) * pace))}"
+        if self.first and self.share_done > self.first[1]:
+            pace = (time.monotonic() - self.first[0]) / (self.share_done - self.first[1])
+            cells[3] = f"ETA {timedelta(seconds=round(max(0, 1 - self.share_done) * pace))}"
         return cells
 
 
@@ -60,10 +66,10 @@ class Progress:
     def say(self, text: str) -> None:
         self.console.print(text)
 
-    def update(self, job: Job, env_steps: int, latest: dict[str, float]) -> None:
+    def update(self, job: Job, env_steps: int, share_done: float, latest: dict[str, float]) -> None:
         line = self.lines.setdefault(str(job.folder.root), _Line(job))
-        line.env_steps, line.latest = env_steps, latest
-        line.first = line.first or (time.monotonic(), env_steps)
+        line.env_steps, line.share_done, line.latest = env_steps, share_done, latest
+        line.first = line.first or (time.monotonic(), share_done)
         if self.console.is_terminal:
             self.live.update(self._table(), refresh=True)
         elif time.monotonic() > line.printed + _PLAIN_LINE_INTERVAL_S:

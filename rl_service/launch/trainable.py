@@ -57,7 +57,12 @@ class TrialTrainable(tune.Trainable):
             self._fail(error)
             return {"done": True}
         latest = {name: value for row in self.training.rows for name, value in row.items()}
-        result = {"done": finished, "env_steps": self.training.env_steps, "latest": latest}
+        result = {
+            "done": finished,
+            "env_steps": self.training.env_steps,
+            "share_done": self.training.share_done,
+            "latest": latest,
+        }
         if finished:
             self._close()
         return result

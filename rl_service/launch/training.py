@@ -2,12 +2,10 @@
 
 import logging
 import time
-from typing import Any
 
 from rl_service.algorithms.config import ArrayConfig, config_for
-from rl_service.envs.batch import EnvBatch
-from rl_service.rollout.evaluation import evaluate, make_evaluation_envs
-from rl_service.seeding import derive_seed
+from rl_service.launch.examiner import Examiner
+from rl_service.policy.video import record_trial_video
 from rl_service.spec.trial import Trial
 from rl_service.store.checkpoints import Checkpoints, Snapshots
 from rl_service.store.folder import Row, State, TrialFolder
@@ -30,11 +28,11 @@ class Training:
 
     def __init__(self, trial: Trial, folder: TrialFolder) -> None:
         self.trial, self.folder, self.settings = trial, folder, trial.settings
-        self.budget = trial.settings.stop.env_steps
+        self.budget = trial.settings.stop.model_dump(exclude_none=True)
         self.checkpoints = Checkpoints(folder)
         self.rows = folder.rows()
         self.algorithm = config_of(trial).build_algo(use_copy=False)
-        self.evaluation_envs: EnvBatch | None = None
+        self.examiner = Examiner(trial, folder, self.algorithm)
         self.saved_steps, self.written_rows = 0, len(self.rows)
         self.next_checkpoint = time.monotonic() + self.settings.checkpoints.interval_s
 
@@ -42,27 +40,37 @@ class Training:
     def env_steps(self) -> int:
         return self.algorithm.env_steps
 
+    @property
+    def share_done(self) -> float:
+        return self.algorithm.share_done(**self.budget)
+
     def restore(self) -> None:
         if state := self.checkpoints.load_latest():
             self.algorithm.set_state(state["algorithm"])
             self.saved_steps = self.env_steps
             self.rows += [row for row in state["last_rows"] if row["env_steps"] > self._logged_steps()]
+        elif self.settings.algorithm.has_policy:
+            if self.settings.start_from:
+                self.algorithm.set_weights(Snapshots(self.folder, "start").load()[1])
+            self.examiner.choose_starts()
         self.folder.write_spec(self.trial)
         self.write("running")
 
     def train_for(self, seconds: float) -> bool:
         """Returns whether the trial has finished."""
         deadline = time.monotonic() + seconds
-        while self.env_steps < self.budget:
-            before = self.env_steps
-            self.algorithm.training_step(self.budget)
-            self._log_if_due(before)
-            if self.env_steps < self.budget and time.monotonic() > self.next_checkpoint:
-                self._try_checkpoint()
-            if self.env_steps < self.budget and time.monotonic() > deadline:
+        while (share := self.share_done) < 1:
+            if time.monotonic() > deadline:
                 self.write("running")
                 return False
+            if time.monotonic() > self.next_checkpoint:
+                self._try_checkpoint()
+            steps = self.env_steps
+            self.algorithm.training_step(**self.budget)
+            self._log_if_due(steps, share)
         self.checkpoint()
+        if self.settings.algorithm.has_policy:
+            record_trial_video(self.trial, self.folder, self.algorithm.env_runner.module, self.env_steps)
         self.write("finished")
         return True
 
@@ -80,8 +88,7 @@ class Training:
         self.folder.set_state(self.trial, state, self.env_steps, error)
 
     def close(self) -> None:
-        if self.evaluation_envs:
-            self.evaluation_envs.close()
+        self.examiner.close()
         self.algorithm.stop()
 
     def _try_checkpoint(self) -> None:
@@ -97,33 +104,19 @@ class Training:
     def _logged_steps(self) -> float:
         return self.rows[-1]["env_steps"] if self.rows else -1
 
-    def _log_if_due(self, before: int) -> None:
-        now, next_round = self.env_steps, self.env_steps + self.algorithm.steps_per_round
+    def _log_if_due(self, steps_before: int, share_before: float) -> None:
+        now, share, interval = self.env_steps, self.share_done, self.settings.evaluation.interval
 
-        def crossed(interval: float) -> bool:
-            return now // interval > before // interval
+        def enters_new(parts: int) -> bool:
+            return int(share * parts + 1e-9) > int(share_before * parts + 1e-9)
 
-        evaluates = (
-            now >= self.budget
-            or crossed(self.settings.evaluation.interval or self.budget / _EVALUATIONS_PER_TRIAL)
-            or any(now <= step < next_round for step in self.trial.claim_steps)
-        )
-        if not evaluates and not crossed(self.budget / _LOGS_PER_TRIAL):
+        is_regular = now // interval > steps_before // interval if interval else enters_new(_EVALUATIONS_PER_TRIAL)
+        is_claimed = any(now <= step < now + self.algorithm.steps_per_round for step in self.trial.claim_steps)
+        is_milestone = share >= 1 or is_regular or is_claimed
+        if not is_milestone and not enters_new(_LOGS_PER_TRIAL):
             return
         if now <= self._logged_steps():
             self.algorithm.take_metrics()
             return
-        row: Row = self._evaluate() if evaluates else {}
+        row: Row = self.examiner.examine() if is_milestone else {}
         self.rows.append({"env_steps": now, "time": time.time()} | self.algorithm.take_metrics() | row)
-
-    def _evaluate(self) -> dict[str, Any]:
-        started = time.perf_counter()
-        module, settings = self.algorithm.env_runner.module, self.settings.evaluation
-        if self.evaluation_envs is None:
-            most = max(10, self.settings.resources.num_envs_per_env_runner)
-            self.evaluation_envs = make_evaluation_envs(self.settings.env, module, settings.episodes, most)
-        seed = derive_seed(self.trial.seed, "evaluation", self.env_steps)
-        result = evaluate(module, self.evaluation_envs, settings.episodes, seed, settings.explore, self.env_steps)
-        Snapshots(self.folder).save(self.env_steps, self.algorithm.get_weights())
-        self.algorithm.seconds["evaluate"] += time.perf_counter() - started
-        return result.metrics

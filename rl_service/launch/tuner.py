@@ -33,7 +33,7 @@ class _Reporter(_Local, tune.Callback):
     def on_trial_result(self, trial: Any, result: dict[str, Any], **info: Any) -> None:
         job = self._job(trial)
         if "env_steps" in result:
-            self.progress.update(job, result["env_steps"], result["latest"])
+            self.progress.update(job, result["env_steps"], result["share_done"], result["latest"])
         self.mirror.notify(job.experiment, job.folder)
 
     def on_trial_complete(self, trial: Any, **info: Any) -> None:

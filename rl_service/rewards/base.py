@@ -1,6 +1,6 @@
 """What a reward is. Users' own rewards subclass the same class as the built-in ones."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -44,6 +44,15 @@ class Transitions:
     """True where the episode terminated, or the game restarted within it."""
     state: Tensor
     """This reward's per-episode state before the step. It has no columns if the reward keeps none."""
+
+
+@dataclass
+class Diagnosis:
+    metrics: dict[str, Any]
+    series: dict[str, np.ndarray] = field(default_factory=dict)
+    """Vectors that are kept from every evaluation, and drawn as lines over training."""
+    arrays: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Data for figures, of which the latest is kept."""
 
 
 class Reward(nn.Module):
@@ -96,9 +105,15 @@ class Reward(nn.Module):
         """The [batch, width] floats that are added to the policy's input."""
         return state
 
-    def diagnose(self, episodes: list[Transitions]) -> dict[str, float]:
-        """Figures to log about whole evaluation episodes."""
-        return {}
+    def states_to_try(self, at_start: bool) -> Tensor | None:
+        """States to play episodes from: for `choose_start` before training, else for `diagnose` in evaluation."""
+        return None
+
+    def choose_start(self, episodes: list[Transitions]) -> None:
+        """May store in a buffer what those episodes show."""
+
+    def diagnose(self, episodes: list[Transitions]) -> Diagnosis:
+        return Diagnosis({})
 
     def picture(self, state: Tensor) -> np.ndarray | None:
         """One env's state in the shape of an observation, to show beside the frames of a video."""

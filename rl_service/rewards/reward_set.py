@@ -28,7 +28,6 @@ class RewardSet(nn.Module):
         self.mixer = Mixer(list(self.by_name.values()))
         self.trained = {name: r for name, r in self.by_name.items() if trainable_parameters(r)}
         self.keeping_statistics = dict(self._overriding("update_statistics"))
-        self.diagnosing = dict(self._overriding("diagnose"))
 
         self.stateful = dict(self._overriding("begin"))
         with torch.no_grad():

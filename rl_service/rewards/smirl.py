@@ -6,12 +6,11 @@ import numpy as np
 import torch
 from pydantic import model_validator
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool1d
 
 from rl_service import plugins
-from rl_service.envs.spaces import Part
 from rl_service.errors import SettingError
-from rl_service.networks.inputs import Flatten, Tensors, channels_first, image_shape
+from rl_service.networks.features import CoarseFeatures
+from rl_service.networks.inputs import Tensors
 from rl_service.networks.vae import VAE
 from rl_service.rewards.base import Normalize, Reward, RewardSettings, Transitions
 from rl_service.rewards.densities import Bernoulli, Density, Gaussian
@@ -72,16 +71,12 @@ class SMiRL(Reward):
     prior: Tensor | None
 
     def setup(self) -> None:
-        settings, parts = self.settings, self.spaces.parts
-        self.images = {name: part for name, part in parts.items() if part.kind == "image"}
-        self.others = Flatten({name: part for name, part in parts.items() if part.kind != "image"})
-        self.shrink = [_Shrink(part, settings.image_size) for part in self.images.values()]
-        self._shrink_modules = torch.nn.ModuleList(self.shrink)
-        low, high = self._bounds()
-        self.width = len(low)
+        settings = self.settings
+        self.features = CoarseFeatures(self.spaces.parts, settings.image_size)
+        low, high = self.features.low, self.features.high
         self.vae = None
         if settings.density == "vae":
-            self.vae = VAE(self.width, settings.hiddens, settings.latent_size)
+            self.vae = VAE(self.features.width, settings.hiddens, settings.latent_size)
             self.max_replay_age = settings.max_replay_age
             low, high = torch.full((2, settings.latent_size), torch.inf) * torch.tensor([[-1], [1]])
         self.density = self._make_density(low, high)
@@ -89,7 +84,7 @@ class SMiRL(Reward):
         self.register_buffer("prior", self._read_prior(settings.prior), persistent=False)
 
     def begin(self, obs: Tensors, generator: torch.Generator) -> Tensor:
-        mean = self._encode(self._features(obs))
+        mean = self._encode(self.features(obs))
         variance = torch.zeros_like(mean)
         if self.prior is not None:
             samples = self._encode(self.prior)
@@ -99,13 +94,13 @@ class SMiRL(Reward):
     def forward(self, batch: Transitions) -> Tensor:
         """r = log p(s'), with the density as it was before s' is added."""
         statistics, count, _ = self._unpack(batch.state)
-        x = self._encode(self._features(batch.next_obs))
+        x = self._encode(self.features(batch.next_obs))
         return self.density.log_density(statistics, count, x, batch.died[:, None])
 
     def advance(self, state: Tensor, next_obs: Tensors, died: Tensor) -> Tensor:
         statistics, count, steps = self._unpack(state)
         if not self.settings.frozen:
-            x = self._encode(self._features(next_obs))
+            x = self._encode(self.features(next_obs))
             statistics = self.density.add(statistics, count, x, died[:, None])
         return torch.cat([statistics, steps + 1], 1)
 
@@ -118,41 +113,20 @@ class SMiRL(Reward):
     def loss(self, batch: Transitions) -> Tensor | None:
         if self.vae is None:
             return None
-        return self.vae.loss(self._features(batch.next_obs), self.settings.kl_weight)
+        return self.vae.loss(self.features(batch.next_obs), self.settings.kl_weight)
 
     def picture(self, state: Tensor) -> np.ndarray | None:
-        mean = self.vae.decoder(state[None, : self.settings.latent_size])[0] if self.vae else state[: self.width]
-        if self.images:
-            height, width = self.shrink[0].size
-            return mean[: height * width].reshape(height, width).numpy()
-        return mean.numpy()
+        if self.vae:
+            return self.features.as_picture(self.vae.decoder(state[None, : self.vae.latent_size])[0]).numpy()
+        return self.features.as_picture(state[: self.features.width]).numpy()
 
     def _unpack(self, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         steps = state[:, -1:]
         count = torch.full_like(steps, self.first_count) if self.settings.frozen else steps + self.first_count
         return state[:, :-1], count, steps
 
-    def _features(self, obs: Tensors) -> Tensor:
-        if not self.images:
-            return self.others(obs)
-        pieces = [shrink(obs[name]) for name, shrink in zip(self.images, self.shrink, strict=True)]
-        return torch.cat([*pieces, self.others(obs)] if self.others.width else pieces, 1)
-
     def _encode(self, features: Tensor) -> Tensor:
         return self.vae.mean(features) if self.vae else features
-
-    def _bounds(self) -> tuple[Tensor, Tensor]:
-        bounds = [
-            np.repeat([[part.low.min() * part.scale], [part.high.max() * part.scale]], np.prod(shrink.size), 1)
-            for part, shrink in zip(self.images.values(), self.shrink, strict=True)
-        ]
-        for part in self.spaces.parts.values():
-            if part.kind == "vector":
-                bounds.append(np.stack([part.low.ravel(), part.high.ravel()]) * part.scale)
-            elif part.kind == "category":
-                bounds.append(np.repeat([[0.0], [1.0]], part.width, 1))
-        low, high = torch.from_numpy(np.concatenate(bounds, 1))
-        return low, high
 
     def _make_density(self, low: Tensor, high: Tensor) -> Density:
         if self.settings.density != "bernoulli":
@@ -168,26 +142,7 @@ class SMiRL(Reward):
     def _read_prior(self, name: str | None) -> Tensor | None:
         if name is None:
             return None
-        features = self._features(self.view(read_states(plugins.path(name), self.view.env_parts)))
+        features = self.features(self.view(read_states(plugins.path(name), self.view.env_parts)))
         if self.settings.density == "bernoulli" and (features.min() < 0 or features.max() > 1):
             raise SettingError("prior", f"{name} has values outside [0, 1], which bernoulli cannot model")
         return features
-
-
-class _Shrink(torch.nn.Module):
-    """Grey area averaging, as two matrix products, which ONNX can express at any size."""
-
-    rows: Tensor
-    columns: Tensor
-
-    def __init__(self, part: Part, limit: tuple[int, int]) -> None:
-        super().__init__()
-        channels, height, width = image_shape(part)
-        self.part = part
-        self.size = min(height, limit[0]), min(width, limit[1])
-        rows = adaptive_avg_pool1d(torch.eye(height), self.size[0]).t() * (part.scale / channels)
-        self.register_buffer("rows", rows.repeat(1, channels), persistent=False)
-        self.register_buffer("columns", adaptive_avg_pool1d(torch.eye(width), self.size[1]), persistent=False)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return (self.rows @ channels_first(self.part, images).flatten(1, 2).float() @ self.columns).flatten(1)

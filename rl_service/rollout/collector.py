@@ -38,12 +38,16 @@ class Collector:
         self.generator = torch.Generator()
 
     @torch.inference_mode()
-    def reset(self, module: Any, seed: int) -> None:
+    def reset(self, module: Any, seed: int, first_states: Tensors | None = None) -> None:
+        """`first_states` replaces, by reward, the states with which the first envs begin."""
         self.generator.manual_seed(derive_seed(seed, "policy"))
         self.returns = np.zeros(self.envs.num_envs)
         self.lengths = np.zeros(self.envs.num_envs, np.int32)
         started = self._start(module, self.envs.reset(derive_seed(seed, "envs")))
         self.memory, self.obs = started["memory"], started["obs"]
+        for name, states in (first_states or {}).items():
+            self.memory[name][: len(states)] = states
+        self.obs |= module.rewards.observe(self.memory)
 
     @torch.inference_mode()
     def collect(

@@ -10,6 +10,7 @@ import torch
 
 from rl_service.envs.batch import Ending, EnvBatch, make_batch
 from rl_service.envs.settings import EnvSettings
+from rl_service.networks.inputs import Tensors
 from rl_service.rewards.reward_set import Columns
 from rl_service.rollout.collector import Collector
 from rl_service.rollout.columns import join_columns, map_columns
@@ -54,10 +55,10 @@ def evaluate(
     env_steps: int = 0,
     keep_trajectories: bool = False,
     watch: Callable[[Collector], None] | None = None,
+    first_states: Tensors | None = None,
 ) -> Evaluation:
     """Each env plays a fixed quota, so that short episodes are not favoured. No statistic is updated."""
     quota = np.bincount(np.arange(num_episodes) % envs.num_envs, minlength=envs.num_envs)
-    keep_trajectories = keep_trajectories or bool(module.rewards.diagnosing)
     collector = Collector(envs)
     left = quota.copy()
 
@@ -71,7 +72,7 @@ def evaluate(
     fragments, finished = [], defaultdict(list)
     # A reward that draws from torch's global generator must not disturb training.
     with torch.random.fork_rng(devices=[]):
-        collector.reset(module, seed)
+        collector.reset(module, seed, first_states)
         if watch:
             watch(collector)
         while left.max() > 0:
@@ -97,11 +98,6 @@ def _cut_into_episodes(steps: Columns, quota: np.ndarray) -> list[Columns]:
     return episodes
 
 
-@torch.no_grad()
 def _reward_metrics(rewards: Any, trajectories: list[Columns]) -> dict[str, float]:
     means = torch.cat([trajectory["rewards"] for trajectory in trajectories]).double().mean(0).tolist()
-    metrics = {f"eval/reward/{n}": mean for n, mean in zip(rewards.by_name, means, strict=True) if n != "task"}
-    for name, reward in rewards.diagnosing.items():
-        figures = reward.diagnose([rewards.transitions(name, trajectory) for trajectory in trajectories])
-        metrics |= {f"{name}/{figure}": float(value) for figure, value in figures.items()}
-    return metrics
+    return {f"eval/reward/{n}": mean for n, mean in zip(rewards.by_name, means, strict=True) if n != "task"}

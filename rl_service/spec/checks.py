@@ -10,6 +10,7 @@ import psutil
 import torch
 
 from rl_service import plugins
+from rl_service.algorithms.online.settings import TDSettings
 from rl_service.envs.make import describe, make_env
 from rl_service.envs.settings import EnvSettings
 from rl_service.envs.spaces import Spaces
@@ -23,6 +24,8 @@ _PROBE_ROWS = 3
 class Probe(NamedTuple):
     spaces: Spaces
     bytes_per_env: int
+    num_features: int
+    """For linear methods: the width of the env's own `features`, or else of a one-hot state."""
 
 
 _probes: dict[Any, Probe] = {}
@@ -41,6 +44,8 @@ def check_trial(settings: TrialSettings, files: plugins.Bundle) -> tuple[Probe, 
         settings.algorithm.check(probe.spaces, settings.resources)
     except SettingError as error:
         raise error.within("algorithm") from error
+    if isinstance(settings.algorithm, TDSettings):
+        settings.algorithm.check_features(probe.num_features)
     rewards_key = (env_key, repr(settings.rewards))
     if rewards_key not in _reward_sets:
         with _blaming("rewards", ", ".join(settings.rewards)):
@@ -75,7 +80,9 @@ def _probe(settings: EnvSettings) -> Probe:
             raise InputError(f"{settings.id}: step() must return one reward, not {reward!r}")
         # An engine such as ViZDoom's lives in a process of its own.
         engines = psutil.Process().children() if hasattr(env.unwrapped, "game") else []
-        return Probe(spaces, max((engine.memory_info().rss for engine in engines), default=0))
+        features = getattr(env.unwrapped, "features", None)
+        width = features.shape[-1] if isinstance(features, np.ndarray) else sum(p.width for p in spaces.parts.values())
+        return Probe(spaces, max((engine.memory_info().rss for engine in engines), default=0), width)
 
 
 def _check_observation(observation: Any, spaces: Spaces, source: str) -> None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from rl_service.spec import search
 from rl_service.spec.checks import check_trial
 from rl_service.spec.document import MAX_BYTES, Section, origin_of, parse, plain
 from rl_service.spec.editing import apply_set, is_search, merge, replace_at, walk
-from rl_service.spec.model import MAX_TRIALS, Overview, Repeats, TrialSettings, first_fault
+from rl_service.spec.model import MAX_TRIALS, Overview, Repeats, StartFrom, TrialSettings, first_fault
 from rl_service.spec.trial import Experiment, Trial, digest, learning_fingerprint
 
 _ARM_KEYS = [*TrialSettings.model_fields, *Repeats.model_fields]
@@ -30,6 +30,8 @@ class Options:
     smoke: bool = False
     check: bool = True
     """Whether to build each env and reward once, to find the faults that only show then."""
+    profile_is_optional: bool = False
+    """For a spec that is loaded only because another starts from it."""
 
 
 def tuned_examples() -> dict[str, Path]:
@@ -55,7 +57,8 @@ def load_experiments(names: Sequence[str | os.PathLike[str]], options: Options) 
     for path in paths:
         if twins := [str(other) for other in paths if other.stem == path.stem and other != path]:
             raise InputError(f"{path} and {twins[0]} would share the experiment '{path.stem}'. Rename one.")
-    specs = [_Spec(path, options) for path in paths]
+    loaded: dict[Path, _Spec] = {}
+    specs = [_Spec(path, options, loaded) for path in paths]
     known = [name for spec in specs for name in spec.variants]
     for name in options.variants:
         if name not in known:
@@ -70,8 +73,10 @@ def load_experiments(names: Sequence[str | os.PathLike[str]], options: Options) 
 
 
 class _Spec:
-    def __init__(self, path: Path, options: Options) -> None:
-        self.path, self.options = path, options
+    def __init__(self, path: Path, options: Options, loaded: "dict[Path, _Spec]") -> None:
+        self.path, self.options, self.loaded = path, options, loaded
+        loaded[path] = self
+        self._trials: dict[str, list[Trial] | None] = {}
         self.source = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else path.name
         self.document = self._read()
         self.assignments = []
@@ -84,6 +89,8 @@ class _Spec:
             overview = self.document.without(*_ARM_KEYS, "variants")
             self.overview = Overview.model_validate(plain(overview))
         self.origins_in_use = {origin for _, _, origin in walk(overview)}
+        base = self.document.without("variants", *Overview.model_fields)
+        self.arms = {name: merge(base, edits, is_variant=True) for name, edits in self.variants.items()}
 
     def _read(self) -> Section:
         try:
@@ -98,23 +105,51 @@ class _Spec:
             _named_sections(document, "variants", _ARM_KEYS)
             profiles = _named_sections(document, "profiles", _SPEC_KEYS[:-1])
         document, profile = document.without("profiles"), self.options.profile
+        if profile not in profiles and self.options.profile_is_optional:
+            return document
         if profile is not None and profile not in profiles:
             raise InputError(f"{self.source}: there is no profile '{profile}'. {suggest(profile, profiles)}")
         return document if profile is None else merge(document, profiles[profile])
 
     def expand(self) -> Experiment:
-        base = self.document.without("variants", *Overview.model_fields)
-        arms = {name: merge(base, edits, is_variant=True) for name, edits in self.variants.items()}
-        chosen = [name for name in arms if name in (self.options.variants or arms)]
-        plans = {name: self._plan(name, arms[name]) for name in chosen}
-        if (total := sum(len(seeds) * len(points) for seeds, points in plans.values())) > MAX_TRIALS:
+        chosen = [name for name in self.arms if name in (self.options.variants or self.arms)]
+        plans = [self._plan(name, self.arms[name]) for name in chosen]
+        if (total := sum(len(seeds) * len(points) for seeds, points in plans)) > MAX_TRIALS:
             raise InputError(f"{self.source}: {total:,} trials are past the limit of {MAX_TRIALS:,}")
-        trials = []
-        for name, (seeds, points) in plans.items():
-            trials += self._trials_of(name, arms[name], seeds, points)
+        trials = [trial for name in chosen for trial in self.trials_of(name)]
         with self._locating(self.document):
-            self._check_overview(arms)
+            self._check_overview(self.arms)
         return Experiment(self.path.stem, self.overview, trials, self.options.smoke)
+
+    def trials_of(self, variant: str) -> list[Trial]:
+        if variant not in self._trials:
+            self._trials[variant] = None
+            self._trials[variant] = self._make_trials(
+                variant, self.arms[variant], *self._plan(variant, self.arms[variant])
+            )
+        if (trials := self._trials[variant]) is None:
+            raise SettingError("start_from", "these specs start from each other in a circle")
+        return trials
+
+    def _sources(self, start: StartFrom, seeds: list[int]) -> dict[int, Trial]:
+        """By seed. If the command names the other spec too, its options apply to both."""
+        beside = self.path.parent / str(start.spec)
+        try:
+            path = find_spec(beside if beside.is_file() else str(start.spec)).resolve()
+        except InputError as error:
+            raise SettingError("start_from.spec", str(error)) from error
+        options = replace(self.options, assignments=(), variants=(), profile_is_optional=True)
+        other = self.loaded.get(path) or _Spec(path, options, self.loaded)
+        variant = start.variant or (next(iter(other.arms)) if len(other.arms) == 1 else "")
+        if variant not in other.arms:
+            raise SettingError("start_from.variant", f"must be one of {path.name}'s. {suggest(variant, other.arms)}")
+        trials = other.trials_of(variant)
+        sources = {trial.seed: trial for trial in trials}
+        if len(sources) < len(trials):
+            raise SettingError("start_from", f"{path.name} has a grid, so a seed does not name one trial")
+        if missing := [seed for seed in seeds if seed not in sources]:
+            raise SettingError("start_from", f"{path.name} has no trial with seed {missing[0]}")
+        return sources
 
     def _plan(self, variant: str, arm: Section) -> tuple[list[int], list[search.Point]]:
         self.origins_in_use |= {origin for _, value, origin in walk(arm) if _is_leaf(value)}
@@ -125,7 +160,7 @@ class _Spec:
             points = search.points(arm, repeats.num_samples)
         return (repeats.seeds[:1], points[:1]) if self.options.smoke else (repeats.seeds, points)
 
-    def _trials_of(self, variant: str, arm: Section, seeds: list[int], points: list[search.Point]) -> list[Trial]:
+    def _make_trials(self, variant: str, arm: Section, seeds: list[int], points: list[search.Point]) -> list[Trial]:
         claims = [c for c in self.overview.claims if c.variant is None or variant in (c.variant, c.above, c.below)]
         claim_steps = tuple(claim.by_env_steps for claim in claims if claim.by_env_steps)
         trials, fingerprints = [], set()
@@ -138,11 +173,15 @@ class _Spec:
                 fingerprint = learning_fingerprint(settings, files)
                 if fingerprint in fingerprints:
                     raise SettingError(next(iter(point)), "two of the grid's points would learn the same thing")
+                start = settings.start_from
+                sources = self._sources(start, seeds) if start and start.spec else {}
             fingerprints.add(fingerprint)
             dotted = {".".join(map(str, path)): plain(value) for path, value in point.items()}
             for seed in seeds:
-                identity = digest([self.path.stem, variant, seed, fingerprint])
-                fields = (dotted, settings, files, identity, self.options.smoke, claim_steps)
+                source = sources.get(seed)
+                origin = [source.identity, source.settings.stop.env_steps] if source else []
+                identity = digest([self.path.stem, variant, seed, fingerprint, *origin])
+                fields = (dotted, settings, files, identity, self.options.smoke, claim_steps, source)
                 trials.append(Trial(self.path.stem, variant, seed, *fields))
         return trials
 
@@ -221,10 +260,11 @@ def _named_sections(document: Section, key: str, known: list[str]) -> dict[str, 
 
 def _shrink_for_smoke(settings: TrialSettings) -> TrialSettings:
     overrides, env_steps = settings.algorithm.smoke_overrides(settings.resources.num_envs)
+    briefly = {"episodes": 1, "interval": env_steps}
     return settings.model_copy(
         update={
             "algorithm": settings.algorithm.model_copy(update=overrides),
             "stop": type(settings.stop)(env_steps=env_steps),
-            "evaluation": settings.evaluation.model_copy(update={"episodes": 1, "interval": env_steps}),
+            "evaluation": settings.evaluation.model_copy(update=briefly if settings.algorithm.has_policy else {}),
         }
     )

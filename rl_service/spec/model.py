@@ -4,8 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationError, field_validator, model_validator
 
+from rl_service.algorithms.registry import parse_algorithm
 from rl_service.algorithms.resources import Resources
-from rl_service.algorithms.settings import AlgorithmSettings, parse_algorithm
+from rl_service.algorithms.settings import AlgorithmSettings
 from rl_service.envs.settings import EnvSettings
 from rl_service.errors import InputError, SettingError, suggest
 from rl_service.rewards.registry import canonical_name, metric_name, reward_class
@@ -29,11 +30,50 @@ def first_fault(error: ValidationError) -> SettingError:
 
 
 class Stop(Settings):
-    env_steps: Count
     """The budget. Raise it and run again to extend finished trials."""
 
+    env_steps: Count | None = None
+    """Over all of a trial's envs. For the online methods, per run."""
+    episodes: Count | None = None
+    """In place of `env_steps`, for the online methods: the episodes of each run."""
+
+    @model_validator(mode="after")
+    def _check_one_budget(self) -> Self:
+        if (self.env_steps is None) == (self.episodes is None):
+            raise SettingError((), "needs either env_steps or episodes, as in `stop: {env_steps: 1e5}`")
+        return self
+
     def describe(self) -> str:
-        return f"{self.env_steps:,} steps"
+        return f"{self.env_steps:,} steps" if self.env_steps else f"{self.episodes:,} episodes"
+
+
+class StartFrom(Settings):
+    """Starts from another trial's weights, with empty replay and new optimisers."""
+
+    spec: str | None = None
+    """A spec beside this one, or a tuned example. Its trial of the same seed is used, as of its `stop`."""
+    variant: str | None = None
+    """Which of that spec's variants, if it has several."""
+    run: str | None = None
+    """In place of `spec`: an MLflow run id, a unique prefix of one, or a trial's folder."""
+    step: Count | None = None
+    """Which of that run's snapshots. By default, the latest when the trial is first started."""
+    critics: bool = True
+    """Whether value networks are carried over too, or start afresh."""
+
+    @field_validator("run", mode="before")
+    @classmethod
+    def _need_text(cls, run: Any) -> Any:
+        if isinstance(run, int | float):
+            raise ValueError("YAML reads this id as a number. Put it in quotes.")
+        return run
+
+    @model_validator(mode="after")
+    def _check_one_source(self) -> Self:
+        if (self.spec is None) == (self.run is None):
+            raise SettingError((), "needs either spec or run")
+        self.refuse_unused(["step"] if self.spec else ["variant"], f"together with {'spec' if self.spec else 'run'}")
+        return self
 
 
 class Evaluation(Settings):
@@ -43,6 +83,8 @@ class Evaluation(Settings):
     """Whether actions are sampled, as in training, or greedy."""
     interval: Count | None = None
     """Env steps between evaluations. By default, a tenth of the budget. There is always one at the end."""
+    video: bool = True
+    """Whether the trial ends with a short video of its policy, if the env can be drawn."""
 
 
 class Checkpoints(Settings):
@@ -62,6 +104,7 @@ class TrialSettings(Settings):
     evaluation: Evaluation = Evaluation()
     checkpoints: Checkpoints = Checkpoints()
     stop: Stop
+    start_from: StartFrom | None = None
     files: list[str] = Field(default_factory=list)
     """Other files beside the spec that plug-ins open. They travel with the trial."""
 
@@ -84,6 +127,20 @@ class TrialSettings(Settings):
                 raise SettingError((given,), str(error)) from error
             resolved[name] = settings.model_dump(mode="json")
         return dict(sorted(resolved.items()))
+
+    @model_validator(mode="after")
+    def _check_online_limits(self) -> Self:
+        name = self.algorithm.name
+        if self.algorithm.has_policy:
+            if self.stop.episodes:
+                raise SettingError("stop.episodes", f"is for the online methods. Give {name} env_steps.")
+            return self
+        self.refuse_unused(["evaluation", "start_from"], f"with {name}, which has many runs and no one policy")
+        if self.rewards != self._resolve_rewards({"task": {}}):
+            raise SettingError("rewards", f"{name} learns from the task's own reward alone")
+        if self.resources != Resources(num_cpus_for_main_process=self.resources.num_cpus_for_main_process):
+            raise SettingError("resources", f"{name} runs in one process, with one env for each of its num_runs")
+        return self
 
     def reward_settings(self) -> dict[str, Any]:
         return {name: reward_class(name).Settings.model_validate(s) for name, s in self.rewards.items()}

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
+from rl_service.algorithms.online.settings import OnlineSettings
 from rl_service.algorithms.settings import NetworkSettings, ReplaySettings
 from rl_service.spec.checks import check_trial
 from rl_service.spec.trial import Trial
@@ -49,4 +50,7 @@ def needs_of(trial: Trial) -> Needs:
     if isinstance(algorithm, ReplaySettings):
         step_bytes = frame_bytes + 4 * next(iter(rewards.by_name.values())).actions.width + 32
         memory["algorithm.replay_capacity"] = algorithm.replay_capacity * step_bytes
+    if isinstance(algorithm, OnlineSettings):
+        per_head = probe.num_features * next(iter(rewards.by_name.values())).actions.width
+        memory["algorithm.num_runs or horizon"] = 2 * 8 * algorithm.num_runs * algorithm.num_heads * per_head
     return Needs(bundles, memory)

@@ -28,6 +28,8 @@ class Trial:
     smoke: bool = False
     claim_steps: tuple[int, ...] = ()
     """Steps by which a claim needs an evaluation."""
+    source: "Trial | None" = field(default=None, repr=False)
+    """The trial of another spec that it starts from."""
 
     @property
     def arm(self) -> str:
@@ -70,6 +72,8 @@ def learning_fingerprint(settings: TrialSettings, files: plugins.Bundle) -> str:
             "rewards": {name: reward_class(name).version for name in rewards},
         },
     }
+    if settings.start_from:
+        described["start_from"] = settings.start_from.model_dump(exclude_defaults=True, exclude={"spec", "variant"})
     return digest(described)
 
 

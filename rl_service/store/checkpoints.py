@@ -62,8 +62,9 @@ class Checkpoints:
 
 
 class Snapshots:
-    def __init__(self, folder: TrialFolder) -> None:
-        self.root = folder.root / "snapshots"
+    def __init__(self, folder: TrialFolder, kind: str = "snapshots") -> None:
+        """The kind `start` holds a copy of the weights that the trial started from."""
+        self.root = folder.root / kind
 
     def save(self, env_steps: int, weights: dict[str, Any]) -> None:
         _save(self.root / f"{env_steps:012d}.pt", {"weights": weights})

@@ -41,7 +41,8 @@ class Status:
 
     def completes(self, trial: Trial) -> bool:
         """Whether nothing is left to do, at the trial's present budget."""
-        reached = self.env_steps >= trial.settings.stop.env_steps
+        stop, episodes = trial.settings.stop, self.settings.get("stop", {}).get("episodes") or 0
+        reached = self.env_steps >= stop.env_steps if stop.env_steps else episodes >= (stop.episodes or 0)
         return self.state == "stopped early" or (self.state == "finished" and reached)
 
 

@@ -1,0 +1,106 @@
+"""Trust region policy optimisation (Schulman et al., 2015): one natural-gradient step for each batch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import mse_loss
+
+from rl_service.algorithms.config import ArrayConfig
+from rl_service.algorithms.on_policy import ActorCritic, OnPolicyLearner
+from rl_service.algorithms.optimizer import FlatAdam, flatten_parameters
+from rl_service.networks.distributions import Parameters
+from rl_service.networks.moments import mean_across_learners
+from rl_service.rewards.reward_set import Columns
+
+_BACKTRACKING_RATIO, _MAX_BACKTRACKS = 0.8, 10
+
+
+def conjugate_gradient(multiply: Callable[[Tensor], Tensor], b: Tensor, iterations: int) -> Tensor:
+    """Approximately solves A x = b, for a positive definite A that is known only by its products."""
+    x, residual, direction = torch.zeros_like(b), b, b
+    size = residual.dot(residual)
+    for _ in range(iterations):
+        if size < 1e-12:
+            break
+        product = multiply(direction)
+        step = size / direction.dot(product)
+        x, residual = x + step * direction, residual - step * product
+        size, previous = residual.dot(residual), size
+        direction = residual + size / previous * direction
+    return x
+
+
+class TRPOModule(ActorCritic):
+    def _forward_train(self, batch: Columns, **kwargs: Any) -> Columns:
+        """The critic's updates must not move the policy, so they leave the shared convolutions alone."""
+        with torch.no_grad():
+            features = self.encoder(batch["inputs"])
+        return {"values": self.critic(features)}
+
+
+class TRPOLearner(OnPolicyLearner):
+    def make_optimizers(self) -> dict[str, FlatAdam]:
+        agent = self.agent
+        self.policy = [p for part in (agent.encoder, agent.actor, agent.distribution) for p in part.parameters()]
+        self.policy_weights = flatten_parameters(self.policy)
+        return {"critic": FlatAdam(agent.critic.parameters(), self.settings.lr, self.settings.grad_clip)}
+
+    def learn(self, fragment: Columns, steps: Columns, env_steps: int) -> None:
+        batch = self.prepare_batch(fragment, steps)
+        self.improve_policy(batch)
+        self.run_epochs({name: batch[name] for name in ("inputs", "returns", "steps") if name in batch})
+
+    def compute_loss_for_module(self, *, batch: Columns, fwd_out: Columns, **kwargs: Any) -> Tensor:
+        return self.log("loss/value", mse_loss(fwd_out["values"], batch["returns"]))
+
+    def improve_policy(self, batch: Columns) -> None:
+        settings, distribution = self.settings, self.agent.distribution
+        outputs = self.agent.actor(self.agent.encoder(batch["inputs"]))
+        current = distribution.parameters_of(outputs)
+        old = tuple(parameter.detach().clone() for parameter in current)
+        objective = self._objective(current, batch)
+        gradient = mean_across_learners(self._gradient(objective))
+        fisher_product = self._fisher_product(batch, old)
+        direction = conjugate_gradient(fisher_product, gradient, settings.cg_iterations)
+        step = direction * (2 * settings.max_kl / direction.dot(fisher_product(direction)).clamp(min=1e-20)).sqrt()
+
+        with torch.no_grad():
+            start, before = self.policy_weights.clone(), mean_across_learners(objective.clone())
+            for backtracks in range(_MAX_BACKTRACKS):
+                torch.add(start, step, alpha=_BACKTRACKING_RATIO**backtracks, out=self.policy_weights)
+                new = distribution.parameters_of(self.agent.actor(self.agent.encoder(batch["inputs"])))
+                after, kl = mean_across_learners(torch.stack([self._objective(new, batch), distribution.kl(old, new)]))
+                if kl <= settings.max_kl and after > before:
+                    break
+            else:
+                self.policy_weights.copy_(start)
+                after, kl = before, torch.zeros_like(before)
+        self.log("loss/policy", -after)
+        self.log("trpo/kl", kl)
+
+    def _objective(self, policy: Parameters, batch: Columns) -> Tensor:
+        ratio = (self.agent.distribution.log_probability(policy, batch["actions"]) - batch["log_probability"]).exp()
+        return (ratio * batch["advantages"]).mean()
+
+    def _fisher_product(self, batch: Columns, old: Parameters) -> Callable[[Tensor], Tensor]:
+        """At the old policy, the Hessian of the KL divergence is the Fisher matrix."""
+        agent = self.agent
+        current = agent.distribution.parameters_of(agent.actor.plain(agent.encoder(batch["inputs"])))
+        slope = self._gradient(agent.distribution.kl(old, current), create_graph=True)
+
+        def product(vector: Tensor) -> Tensor:
+            curvature = mean_across_learners(self._gradient(slope.dot(vector), retain_graph=True))
+            return curvature + self.settings.cg_damping * vector
+
+        return product
+
+    def _gradient(self, value: Tensor, **options: Any) -> Tensor:
+        gradients = torch.autograd.grad(value, self.policy, materialize_grads=True, **options)
+        return torch.cat([gradient.flatten() for gradient in gradients])
+
+
+class TRPOConfig(ArrayConfig):
+    module_class = TRPOModule
+    default_learner_class = TRPOLearner

@@ -1,0 +1,78 @@
+"""ICM (Pathak et al., ICML 2017): the reward is the error in predicting the features that an action leads to."""
+
+from typing import Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor
+from torch.nn.functional import mse_loss
+
+from rl_service.networks.actions import Choices
+from rl_service.networks.distributions import Categorical
+from rl_service.networks.encoder import Encoder
+from rl_service.networks.inputs import Inputs, Tensors
+from rl_service.networks.perceptron import Perceptron
+from rl_service.rewards.base import Reward, RewardSettings, Transitions
+from rl_service.settings import Count, NonNegative, Share
+
+
+class ICMSettings(RewardSettings):
+    eta: NonNegative = 0.01
+    """Scales the reward: eta / 2 x the summed squared error of the predicted features."""
+    beta: Share = 0.2
+    """The loss is (1 - beta) x the inverse model's + beta x the forward model's."""
+    feature_size: Count = 288
+    """The width of the features. Convolutions that give just this many are used as they are."""
+    hiddens: list[Count] = [256]  # noqa: RUF012
+    """The hidden layers of the inverse model, of the forward model, and of a dense encoder."""
+    detach_features: bool = False
+    """Lets only the inverse model train the encoder. The authors let both models do so."""
+
+    @model_validator(mode="after")
+    def _check_eta(self) -> Self:
+        if self.normalize != "none":
+            self.refuse_unused(["eta"], "on a normalised reward. Use weight.")
+        return self
+
+
+class ICM(Reward):
+    Settings = ICMSettings
+    settings: ICMSettings
+
+    def setup(self) -> None:
+        size, hiddens = self.settings.feature_size, self.settings.hiddens
+        self.inputs = Inputs(self.spaces.parts, normalize=True)
+        self.encoder = Encoder(self.inputs)
+        convolutions_suffice = not self.inputs.width and self.encoder.width == size
+        self.projection = (
+            torch.nn.Identity() if convolutions_suffice else Perceptron([self.encoder.width, *hiddens, size])
+        )
+        self.inverse_model = Perceptron([2 * size, *hiddens, self.actions.width])
+        self.forward_model = Perceptron([size + self.actions.width, *hiddens, size])
+        self.choices = Categorical(self.actions) if isinstance(self.actions, Choices) else None
+
+    def forward(self, batch: Transitions) -> Tensor:
+        features, next_features = self.embed(batch.obs), self.embed(batch.next_obs)
+        return self.settings.eta * self._forward_errors(features, batch.actions, next_features)
+
+    def loss(self, batch: Transitions) -> Tensor:
+        features, next_features = self.embed(batch.obs), self.embed(batch.next_obs)
+        guess = self.inverse_model(torch.cat([features, next_features], 1))
+        if self.choices:
+            inverse_loss = -self.choices.log_probability(self.choices.parameters_of(guess), batch.actions).mean()
+        else:
+            inverse_loss = mse_loss(guess, self.actions.encode(batch.actions))
+        if self.settings.detach_features:
+            features, next_features = features.detach(), next_features.detach()
+        forward_loss = self._forward_errors(features, batch.actions, next_features).mean()
+        return torch.lerp(inverse_loss, forward_loss, self.settings.beta)
+
+    def update_statistics(self, batch: Transitions) -> None:
+        self.inputs.update(batch.next_obs)
+
+    def embed(self, obs: Tensors) -> Tensor:
+        return self.projection(self.encoder(self.inputs(obs)))
+
+    def _forward_errors(self, features: Tensor, actions: Tensor, next_features: Tensor) -> Tensor:
+        predicted = self.forward_model(torch.cat([features, self.actions.encode(actions)], 1))
+        return 0.5 * mse_loss(predicted, next_features, reduction="none").sum(1)

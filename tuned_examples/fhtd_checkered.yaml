@@ -1,0 +1,12 @@
+description: >-
+  n-step FHTD and FHTD(lambda) predict the random policy's 32-step return in the checkered grid. The error
+  is the root mean square against the true values, averaged over training.
+env: {id: rl_service/CheckeredGrid-v0}
+algorithm:
+  name: fhtd
+  horizon: 32
+  lr: {grid_search: [0.03, 0.1, 0.2, 0.4, 0.7]}
+stop: {env_steps: 2000}
+variants:
+  n_step: {algorithm: {n_step: {grid_search: [1, 2, 4, 8, 16, 32]}}}
+  lambda: {algorithm: {lambda_: {grid_search: [0.25, 0.5, 0.75, 0.9, 1]}}}
