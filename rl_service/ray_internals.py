@@ -1,8 +1,16 @@
 """Every use of a private part of Ray. tests/test_ray_internals.py checks each assumption."""
 
+import functools
+import os
+import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 from unittest import mock
+
+UPLOADS_FOLDER = "runtime_resources"
+"""Where each node unpacks a job's working folder."""
 
 
 class WithoutLogFolder:
@@ -20,9 +28,60 @@ class WithoutDDP:
 
 
 @contextmanager
-def head_without_api_server() -> Iterator[None]:
-    """That daemon asks cloud metadata addresses who it is, even with usage statistics and dashboard off."""
+def bare_head() -> Iterator[None]:
+    """Around `ray.init`. Leaves out the daemons that an embedded Ray has no use for.
+
+    The API server asks cloud metadata addresses who it is, even with usage statistics and dashboard off.
+    """
     from ray._private.node import Node
 
-    with mock.patch.object(Node, "start_api_server", lambda *args, **kwargs: None):
+    daemons = ("start_api_server", "start_monitor", "start_log_monitor")
+    with mock.patch.multiple(Node, **dict.fromkeys(daemons, lambda *args, **kwargs: None)):
         yield
+
+
+@contextmanager
+def clean_init() -> Iterator[None]:
+    """Around `ray.init`, which would take SIGTERM for itself and go on using the token of an earlier session."""
+    from ray._private import utils
+    from ray._raylet import AuthenticationTokenLoader
+
+    AuthenticationTokenLoader.instance().reset_cache()
+    with mock.patch.object(utils, "set_sigterm_handler", lambda handler: None):
+        yield
+
+
+@contextmanager
+def on_loopback() -> Iterator[None]:
+    """Ray reads the variable for this when it is imported, which a caller may have done long before."""
+    from ray._private import ray_constants
+
+    with mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+        yield
+
+
+@contextmanager
+def learners_meeting_in_a_file() -> Iterator[None]:
+    """For Learners on one machine. torch's usual meeting point listens on every interface, with no password."""
+    from ray.train.torch import config
+
+    # torch deletes the file when the last Learner leaves.
+    join = functools.partial(_join_process_group, f"file://{tempfile.gettempdir()}/rl-service-{uuid.uuid4().hex}")
+    with mock.patch.object(config, "_setup_torch_process_group", join):
+        yield
+
+
+def _join_process_group(meeting_point: str, **options: Any) -> None:
+    from ray.train.torch.config import _setup_torch_process_group
+
+    _setup_torch_process_group(**options | {"init_method": meeting_point})
+
+
+def is_submitted_job() -> bool:
+    """Whether `ray job submit` started this process."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def custom_connector_builders(config: Any) -> tuple[Any, Any]:
+    """What a user gave as `env_to_module_connector` and as `learner_connector`. RLlib has no getter."""
+    return config._env_to_module_connector, config._learner_connector

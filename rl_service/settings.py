@@ -10,6 +10,7 @@ from pydantic import (
     ConfigDict,
     Field,
     TypeAdapter,
+    ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -57,6 +58,19 @@ def schedule_of(value_type: Any) -> Any:
         return schedule
 
     return BeforeValidator(validate)
+
+
+def first_fault(error: ValidationError) -> SettingError:
+    detail = error.errors()[0]
+    path, cause = detail["loc"], detail.get("ctx", {}).get("error")
+    if isinstance(cause, SettingError):
+        return cause.within(*path)
+    if isinstance(cause, Exception):
+        return SettingError(path, str(cause))
+    if detail["type"] == "missing":
+        return SettingError(path, "is missing" + (". Add `stop: {env_steps: 1e5}`." if path == ("stop",) else ""))
+    expected = "should be a mapping" if detail["type"] in ("model_type", "dict_type") else detail["msg"]
+    return SettingError(path, f"{expected.removeprefix('Input ')}, not {detail['input']!r:.80}")
 
 
 class Settings(BaseModel):

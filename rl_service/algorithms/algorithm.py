@@ -63,7 +63,7 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
         if env_steps is not None and not self.config.learner_class.needs_whole_fragments:
             length = min(length, math.ceil((env_steps - self.env_steps) / num_envs))
         started = time.perf_counter()
-        fragment, episodes = self._sample(length)
+        fragment, episodes = self.sample(length)
         self.env_steps += length * num_envs
         sampled = time.perf_counter()
         learned = self._learn(fragment)
@@ -85,7 +85,7 @@ class ArrayAlgorithm(WithoutLogFolder, Algorithm):
         self._rows, self._logged_steps, self._logged_seconds = [], self.env_steps, seconds
         return metrics
 
-    def _sample(self, length: int) -> Rollout:
+    def sample(self, length: int) -> Rollout:
         request = {"env_steps": self.env_steps, "length": length}
         if not self.config.num_env_runners:
             return self.env_runner.sample(**request)

@@ -20,8 +20,6 @@ from rl_service.rollout.columns import flat_tensors, map_columns
 from rl_service.rollout.runner import prepare_process
 from rl_service.seeding import derive_seed
 
-# Stands in for an endless horizon when gamma is 1 and the env has no time limit.
-_LONGEST_HORIZON = 1000
 _STEP_COLUMNS = ("obs", "actions", "next_obs", "task_reward", "died", "states")
 
 
@@ -97,10 +95,6 @@ class ArrayLearner(WithoutDDP, TorchLearner):
     def reward_steps(self, steps: Columns) -> Columns:
         """What to add to a batch so that reward models are trained with it."""
         return {"steps": {name: steps[name] for name in _STEP_COLUMNS}} if self.rewards.trained else {}
-
-    def endless_horizon(self, gamma: float) -> float:
-        """1 + gamma + gamma^2 + ..."""
-        return 1 / (1 - gamma) if gamma < 1 else self.rewards.spaces.max_episode_steps or _LONGEST_HORIZON
 
     def log(self, name: str, value: Tensor) -> Tensor:
         """Values are averaged once per call of `update`, so that no update waits for its device."""

@@ -72,7 +72,7 @@ class ReplayLearner(ArrayLearner):
     @torch.no_grad()
     def prepare_batch(self, windows: Windows) -> Columns:
         positions, mixer = windows.positions, self.rewards.mixer
-        first = self._steps(positions[:, 0], positions[:, 1])
+        first = self.read_steps(positions[:, 0], positions[:, 1])
         next_obs = first["next_obs"] if positions.shape[1] == 2 else self._observations(positions[:, -1])
         taken = self._tensor(windows.taken)
         terminated = self._tensor(self.replay.read("terminated", windows.last_step))
@@ -90,7 +90,7 @@ class ReplayLearner(ArrayLearner):
         gamma = self.settings.gamma
         discount = gamma ** taken.sum(1)
         reward = rewards @ gamma ** torch.arange(rewards.shape[1], device=self.device, dtype=torch.float32)
-        reward += discount * after_death * self.endless_horizon(gamma)
+        reward += discount * after_death * self.rewards.endless_horizon(gamma)
         return {"reward": reward, "discount": discount * ~terminated}
 
     def _raw_rewards(self, windows: Windows, first: Columns) -> Tensor:
@@ -99,13 +99,13 @@ class ReplayLearner(ArrayLearner):
         starts = np.where(windows.taken, windows.positions[:, :-1], windows.last_step[:, None])
         raw = self._tensor(self.replay.read("rewards", starts))
         if self.rescored:
-            steps = first if starts.shape[1] == 1 else self._steps(starts.ravel(), windows.positions[:, 1:].ravel())
+            steps = first if starts.shape[1] == 1 else self.read_steps(starts.ravel(), windows.positions[:, 1:].ravel())
             for column, name in enumerate(self.rewards.by_name):
                 if name in self.rescored:
                     raw[..., column] = self.rewards.score_one(name, steps).view(starts.shape)
         return raw
 
-    def _steps(self, starts: np.ndarray, ends: np.ndarray) -> Columns:
+    def read_steps(self, starts: np.ndarray, ends: np.ndarray) -> Columns:
         columns = {name: self.replay.read(name, starts) for name in ("actions", "task_reward", "died", "states")}
         observations = {"obs": self._observations(starts), "next_obs": self._observations(ends)}
         return map_columns(self._tensor, columns) | observations

@@ -74,7 +74,7 @@ class OnPolicyLearner(ArrayLearner):
         } | self.reward_steps(steps)
 
     def run_epochs(self, batch: Columns) -> None:
-        rows = len(batch["actions"])
+        rows = len(batch["returns"])
         count = max(1, round(rows * self.config.num_shards / self.settings.minibatch_size))
         size = max(1, rows // count)
         for _ in range(self.settings.num_epochs):
@@ -101,7 +101,7 @@ class OnPolicyLearner(ArrayLearner):
         cut[-num_envs:] = True
         next_obs = {name: x[cut] for name, x in steps["next_obs"].items()}
         next_values[cut] = self.agent.critic(self._encode(self.agent.inputs(next_obs)))
-        horizons = values.new_tensor([self.endless_horizon(g) for g in gammas])
+        horizons = values.new_tensor([self.rewards.endless_horizon(g) for g in gammas])
         terminated = steps["terminated"]
         next_values[terminated] = mixer.after_death(steps["rewards"][terminated]) @ to_heads * horizons
 

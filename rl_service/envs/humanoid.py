@@ -156,8 +156,8 @@ class Treadmill(Humanoid):
 class Pedestal(Humanoid):
     """Stands on a square pillar, where it is pushed with up to `push` newtons and hit by boxes.
 
-    The pillar is `width` metres across, with its edge `distance` metres behind the humanoid's feet. A centred pillar
-    that is small enough for a limp body to drop off leaves a learner nowhere to land.
+    The pillar is `width` metres across. The humanoid starts `distance` metres from its back edge, swaying towards it
+    at `speed` metres a second, since a limp body would otherwise stay on any pillar that is wide enough to land on.
     """
 
     _PUSH_SECONDS, _PAUSE_SECONDS = (0.2, 0.5), (0.5, 1.0)
@@ -165,13 +165,14 @@ class Pedestal(Humanoid):
 
     def __init__(
         self,
-        width: float = 1.2,
-        distance: float = 0.35,
+        width: float = 1.8,
+        distance: float = 0.5,
+        speed: float = 0.5,
         push: float = 100.0,
         boxes: bool = True,
         render_mode: str | None = None,
     ) -> None:
-        self.width, self.distance, self.push, self.boxes = width, distance, push, boxes
+        self.width, self.distance, self.speed, self.push, self.boxes = width, distance, speed, push, boxes
         super().__init__(render_mode)
         self._force = self.data.body("torso").xfrc_applied[:2]
         self._box = self.data.joint("box")
@@ -186,6 +187,7 @@ class Pedestal(Humanoid):
         )
 
     def start(self) -> None:
+        self.data.qvel[0] -= self.speed
         self._push_ends = self._box_lands = 0.0
         self._push_starts = self.np_random.uniform(0, self._PAUSE_SECONDS[0])
 

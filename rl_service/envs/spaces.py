@@ -16,6 +16,7 @@ Route = tuple[str | int, ...]
 
 _SMALLEST_IMAGE_SIDE = 16
 _MINIGRID_CODES = 11
+_ASSUMED_EPISODE_STEPS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +75,10 @@ class Spaces:
     actions: gym.Space
     max_episode_steps: int | None
     noop_action: int | None = None
+
+    @property
+    def usual_episode_steps(self) -> int:
+        return self.max_episode_steps or _ASSUMED_EPISODE_STEPS
 
     def split(self, observation: Any) -> Arrays:
         """Copies an env's observation, or a vector env's, into named arrays."""

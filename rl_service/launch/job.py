@@ -1,9 +1,11 @@
 """A trial together with the place where its results go."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from rl_service.spec.trial import Experiment, Trial
-from rl_service.store.folder import TrialFolder
+from rl_service.store.folder import State, TrialFolder
+from rl_service.store.location import redact
 
 
 @dataclass(frozen=True)
@@ -14,7 +16,18 @@ class Job:
 
     @property
     def label(self) -> str:
-        return f"{self.trial.spec}: {self.trial.name}"
+        return redact(f"{self.trial.spec}: {self.trial.name}")
+
+    @property
+    def ranked_by(self) -> str | None:
+        """The metric by which a scheduler may stop it early."""
+        scheduler = self.experiment.overview.scheduler
+        return scheduler.metric if scheduler and not self.experiment.smoke else None
 
     def is_complete(self) -> bool:
         return self.folder.status().completes(self.trial)
+
+    def mark(self, state: State, error: str = "") -> None:
+        """A full disk must not end the other trials. A trial left unmarked counts as unfinished."""
+        with suppress(OSError):
+            self.folder.set_state(self.trial, state, error=error)

@@ -3,18 +3,23 @@
 import shlex
 from collections import Counter
 from dataclasses import dataclass
+from threading import Event
 
 from rl_service.errors import InputError
 from rl_service.launch import fit
+from rl_service.launch.cluster import NodeWatch, check_nodes_share, refuse_disposable_results
+from rl_service.launch.halving import Halving, check_scheduler
 from rl_service.launch.job import Job
 from rl_service.launch.plan import describe_arms
 from rl_service.launch.progress import Progress
-from rl_service.launch.session import cluster_address, prepare_environment, ray_session
+from rl_service.launch.session import cluster_address, ray_session
 from rl_service.launch.signals import StopRequest
 from rl_service.launch.warm_start import WarmStarts
 from rl_service.spec.trial import Experiment
-from rl_service.store.location import Location
+from rl_service.store.lease import lease
+from rl_service.store.location import Location, redact
 from rl_service.store.output import output_location, trial_folders
+from rl_service.store.probe import fault_in_writing
 from rl_service.tracking.mirror import Mirror
 from rl_service.tracking.store import Tracking
 
@@ -33,37 +38,30 @@ class Destination:
 
 def launch(experiments: list[Experiment], destination: Destination, fresh: bool = False) -> int:
     """Returns the exit code."""
+    refuse_disposable_results(destination.output, destination.tracking_uri)
     output = output_location(destination.output)
     tracking = Tracking.resolve(destination.tracking_uri, output)
     address = cluster_address(destination.address)
     if address and destination.num_cpus:
         raise InputError(f"--num-cpus sizes an embedded Ray, and has no effect on the cluster at {address}")
-    jobs = [
-        Job(experiment, trial, folder)
-        for experiment in experiments
-        for trial, folder in trial_folders(output, experiment, fresh or experiment.smoke)
-    ]
+    jobs = _jobs_of(experiments, output, fresh)
     pending = [job for job in jobs if not job.is_complete()]
     if not address:
         fit.check_fit([job.trial for job in pending], [fit.this_machine(destination.num_cpus)])
-    prepare_environment(embedded=address is None)
     starts = WarmStarts(pending, output)
-    _check_writable(output)
-    for experiment in experiments:
-        print(describe_arms(experiment), flush=True)
-    _say_what_is_skipped([job for job in jobs if job.is_complete()])
+    if fault := fault_in_writing(output / ".probe"):
+        raise InputError(redact(f"cannot write to the output {output}: {fault}"))
 
     mirror = Mirror(tracking)
-    with StopRequest() as stop:
+    with lease(output, [job.trial for job in jobs]), StopRequest() as stop:
+        for experiment in experiments:
+            print(describe_arms(experiment), flush=True)
+        _say_what_is_skipped([job for job in jobs if job.is_complete()])
         try:
             if pending:
-                _run(starts, address, destination.num_cpus, mirror, stop)
+                _run(jobs, starts, address, destination.num_cpus, mirror, stop.event)
         finally:
-            for job in jobs:
-                if job.folder.status().state == "running":
-                    job.folder.set_state(job.trial, "interrupted")
-                if job.folder.exists():
-                    mirror.notify(job.experiment, job.folder)
+            _settle(jobs, mirror)
             mirrored = mirror.close(_MLFLOW_PATIENCE_WHEN_STOPPED_S if stop.signal else None)
     _summarise(jobs, output, stop)
     if not mirrored:
@@ -72,32 +70,47 @@ def launch(experiments: list[Experiment], destination: Destination, fresh: bool 
     return 128 + stop.signal if stop.signal else int(not all(job.is_complete() for job in jobs))
 
 
-def _run(starts: WarmStarts, address: str | None, num_cpus: int | None, mirror: Mirror, stop: StopRequest) -> None:
-    from rl_service.launch.tuner import run_jobs
+def _jobs_of(experiments: list[Experiment], output: Location, fresh: bool) -> list[Job]:
+    jobs = []
+    for experiment in experiments:
+        check_scheduler(experiment)
+        try:
+            jobs += [Job(experiment, *pair) for pair in trial_folders(output, experiment, fresh or experiment.smoke)]
+        except OSError as error:
+            raise InputError(redact(f"cannot read the output {output}: {error.strerror or error}")) from None
+    return jobs
 
-    pending = starts.pending
-    trials = [job.trial for job in pending]
-    machine = fit.this_machine(num_cpus)
-    with ray_session(address, int(machine.cpus)), Progress(len(pending)) as progress:
-        stop.listen()
-        if address:
-            fit.check_fit(trials, fit.cluster_machines())
-        for job in pending:
-            if not job.folder.exists():
+
+def _run(
+    jobs: list[Job], starts: WarmStarts, address: str | None, num_cpus: int | None, mirror: Mirror, stop: Event
+) -> None:
+    from rl_service.launch.tuner import Driver, run_jobs
+
+    trials = [job.trial for job in starts.pending]
+    machine, nodes = fit.this_machine(num_cpus), NodeWatch() if address else None
+    with ray_session(address, int(machine.cpus)), Progress(len(trials)) as progress:
+        if nodes:
+            nodes.check_fit(trials)
+            check_nodes_share(starts.output)
+        for job in starts.pending:
+            if not stop.is_set() and not job.folder.exists():
                 job.folder.create(job.trial)
         mirror.start()
-        most_at_once = None if address else fit.most_at_once(trials, machine)
+        most_at_once = None if nodes else fit.most_at_once(trials, machine)
+        driver = Driver(progress, mirror, Halving(jobs), stop, nodes, most_at_once)
         for wave in starts.waves():
-            if not stop.signal and (ready := [job for job in wave if starts.hand_over(job)]):
-                run_jobs(ready, progress, mirror, stop.event, most_at_once)
+            if not stop.is_set() and (ready := [job for job in wave if starts.hand_over(job)]):
+                run_jobs(ready, driver)
 
 
-def _check_writable(output: Location) -> None:
-    try:
-        (output / ".writable").write_bytes(b"")
-        (output / ".writable").delete()
-    except OSError as error:
-        raise InputError(f"cannot write to the output {output}: {error.strerror or error}") from error
+def _settle(jobs: list[Job], mirror: Mirror) -> None:
+    """Trials that earlier runs finished are mirrored too, in case MLflow was down then."""
+    for job in jobs:
+        state = job.folder.status().state
+        if state == "running":
+            job.mark("interrupted")
+        if state != "waiting":
+            mirror.notify(job.experiment, job.folder)
 
 
 def _say_what_is_skipped(complete: list[Job]) -> None:

@@ -3,9 +3,10 @@
 from collections import defaultdict
 
 from rl_service.launch import fit
+from rl_service.launch.halving import check_scheduler
 from rl_service.spec.needs import needs_of
 from rl_service.spec.trial import Experiment, Trial
-from rl_service.store.location import Location
+from rl_service.store.location import Location, redact
 from rl_service.store.output import trial_folders
 
 _MOST_ARMS_SHOWN = 40
@@ -33,11 +34,12 @@ def describe_arms(experiment: Experiment, with_needs: bool = False) -> str:
     lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     if len(arms) > len(rows):
         lines.append(f"  and {len(arms) - len(rows)} more arms")
-    return "\n".join(lines)
+    return redact("\n".join(lines))
 
 
 def validate(experiments: list[Experiment], output: Location, num_cpus: int | None, on_cluster: bool) -> None:
     for experiment in experiments:
+        check_scheduler(experiment)
         if not on_cluster:
             fit.check_fit(experiment.trials, [fit.this_machine(num_cpus)])
         print(describe_arms(experiment, with_needs=True))

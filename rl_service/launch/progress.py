@@ -50,7 +50,7 @@ def key_figure(job: Job, latest: dict[str, float]) -> str:
 
 class Progress:
     def __init__(self, total: int) -> None:
-        self.total, self.ended = total, 0
+        self.total, self.ended, self.is_stopping = total, 0, False
         self.lines: dict[str, _Line] = {}
         self.console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self.live = Live(self._table(), console=self.console, auto_refresh=False, transient=True)
@@ -76,11 +76,19 @@ class Progress:
             line.printed = time.monotonic()
             self.say("  ".join(filter(None, line.cells())))
 
-    def end(self, job: Job) -> None:
-        line, status = self.lines.pop(str(job.folder.root), _Line(job)), job.folder.status()
+    def stopping(self) -> None:
+        """Said at once, because `ray job stop` or Kubernetes may not wait for the summary."""
+        if not self.is_stopping:
+            self.is_stopping = True
+            self.say("Stopping, with a checkpoint of each trial. To resume, run the same command without --fresh.")
+
+    def end(self, job: Job, state: str, error: str = "") -> None:
+        line = self.lines.pop(str(job.folder.root), _Line(job))
         self.ended += 1
-        detail = status.error or key_figure(job, line.latest)
-        self.say(f"[{self.ended}/{self.total}] {job.label} {status.state} at {status.env_steps:,} steps  {detail}")
+        outcome = (
+            f"failed: {error}" if error else f"{state} at {line.env_steps:,} steps  {key_figure(job, line.latest)}"
+        )
+        self.say(f"[{self.ended}/{self.total}] {job.label} {outcome}".rstrip())
         if self.console.is_terminal:
             self.live.update(self._table(), refresh=True)
 

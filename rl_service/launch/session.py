@@ -1,18 +1,27 @@
-"""Joins a Ray cluster, or starts an embedded one that stays on loopback."""
+"""Joins a Ray cluster, or starts an embedded one that stays on loopback and leaves nothing behind."""
 
 import logging
 import os
 import secrets
 import shlex
+import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import psutil
 
+from rl_service import ray_internals
 from rl_service.errors import InputError
-from rl_service.ray_internals import head_without_api_server
+from rl_service.store.location import redact
+
+_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
+# The read ends when this process does, even by SIGKILL. Ray then needs a moment to follow.
+_SWEEPER = 'read -r done || sleep 3; rm -rf "$1"'
+_EXIT_PATIENCE_S = 10
 
 
 def cluster_address(given: str | None) -> str | None:
@@ -21,54 +30,114 @@ def cluster_address(given: str | None) -> str | None:
     if address and address.startswith(("http://", "https://")):
         arguments = [a for a in sys.argv[1:] if a not in ("--address", address, f"--address={address}")]
         command = f"ray job submit --address {address} --working-dir . -- rl-service {shlex.join(arguments)}"
-        raise InputError(f"an http address takes jobs. Run:\n  {command}")
+        raise InputError(redact(f"an http address takes jobs. Run:\n  {command}"))
     return None if address in (None, "", "local") else address
 
 
-def prepare_environment(embedded: bool) -> None:
-    """Must come before Ray is imported."""
+def set_environment(variables: dict[str, str]) -> ExitStack:
+    """Takes effect at once. Closing the result, as `with` does, undoes it."""
+    undo = ExitStack()
+    for name, value in variables.items():
+        if name in os.environ:
+            undo.callback(os.environ.__setitem__, name, os.environ[name])
+        else:
+            undo.callback(os.environ.pop, name, None)
+        os.environ[name] = value
+    return undo
+
+
+def prepare_environment(embedded: bool) -> ExitStack:
+    """What Ray and the processes that it starts read from the environment."""
+    defaults = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
     if embedded:
-        # Despite its name, this is what keeps Ray's services on 127.0.0.1 under Linux.
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    # The folders are the record, and signals are ours to handle.
-    os.environ["TUNE_DISABLE_AUTO_CALLBACK_LOGGERS"] = "1"
-    os.environ["RAY_AIR_NEW_OUTPUT"] = "0"
-    os.environ["TUNE_DISABLE_SIGINT_HANDLER"] = "1"
-    os.environ["TUNE_DISABLE_STRICT_METRIC_CHECKING"] = "1"
-    os.environ["TUNE_GLOBAL_CHECKPOINT_S"] = "1000000"
-    os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")
+        defaults["GLOO_SOCKET_IFNAME"] = defaults["NCCL_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+        # Ray would otherwise write one into HOME.
+        defaults["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+        # Tune starts workers of its own kind, so spare ones would only slow the start.
+        defaults["RAY_prestart_worker_first_driver"] = defaults["RAY_enable_worker_prestart"] = "0"
+        defaults["RAY_enable_metrics_collection"] = "0"
+    variables = {name: os.environ.get(name, value) for name, value in defaults.items()}
+    # Despite its name, this is what keeps Ray's services on 127.0.0.1 under Linux.
+    return set_environment(variables | ({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if embedded else {}))
 
 
 @contextmanager
 def ray_session(address: str | None, num_cpus: int | None) -> Iterator[None]:
+    """Sessions may follow one another. Inside another, or the caller's own `ray.init`, that Ray is used."""
+    # First, so that Ray does not take this session's environment for its lasting defaults.
     import ray
 
     if ray.is_initialized():
         yield
         return
-    quiet = {"log_to_driver": False, "logging_level": logging.CRITICAL}
-    if address:
+    with prepare_environment(embedded=not address), _joined(address) if address else _embedded(num_cpus):
+        yield
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    import ray
+
+    try:
         try:
-            ray.init(address=address, **quiet)
+            with ray_internals.clean_init():
+                ray.init(address=address, **_QUIET)
         except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
-            raise InputError(f"cannot join the Ray cluster at {address}: {error}") from error
+            cause = " ".join(str(error).split())
+            raise InputError(redact(f"cannot join the Ray cluster at {address}: {cause:.300}")) from error
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _embedded(num_cpus: int | None) -> Iterator[None]:
+    import ray
+
+    with _scratch_folder() as scratch, ray_internals.on_loopback():
+        earlier, daemons = set(psutil.Process().children()), set()
         try:
+            # Workers are killed rather than asked to leave, so their temporary files must go where Ray's do.
+            with set_environment({"TMPDIR": scratch}), ray_internals.clean_init(), ray_internals.bare_head():
+                ray.init("local", num_cpus=num_cpus, include_dashboard=False, _temp_dir=scratch, **_QUIET)
+            daemons = set(psutil.Process().children()) - earlier
             yield
         finally:
+            ours = _with_descendants(daemons or set(psutil.Process().children()) - earlier)
             ray.shutdown()
-        return
+            _kill(ours)
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[str]:
+    # The driver's own temporary files must not follow TMPDIR into a folder that is about to go.
+    tempfile.gettempdir()
     # Ray's sockets live here, and the path of a socket may have only about 100 bytes.
-    with tempfile.TemporaryDirectory(prefix="rls-", dir="/tmp", ignore_cleanup_errors=True) as scratch:
-        others = set(psutil.Process().children(recursive=True))
-        try:
-            with head_without_api_server():
-                ray.init("local", num_cpus=num_cpus, include_dashboard=False, _temp_dir=scratch, **quiet)
-            yield
-        finally:
-            ours = set(psutil.Process().children(recursive=True)) - others
-            ray.shutdown()
-            for process in ours:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+    folder = tempfile.mkdtemp(prefix="rls-", dir="/tmp")
+    silent: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    command = ["/bin/sh", "-c", _SWEEPER, "sweeper", folder]
+    sweeper = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **silent)
+    try:
+        yield folder
+    finally:
+        sweeper.communicate(b"\n")
+
+
+def _with_descendants(processes: set[psutil.Process]) -> set[psutil.Process]:
+    found = set(processes)
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            found.update(process.children(recursive=True))
+    return found
+
+
+def _kill(processes: set[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    deadline = time.monotonic() + _EXIT_PATIENCE_S
+    for process in processes:
+        # Not `wait`, which hangs on a zombie in a container that has no init process.
+        with suppress(psutil.NoSuchProcess):
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.01)

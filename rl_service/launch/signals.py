@@ -17,20 +17,16 @@ class StopRequest:
         # Under nohup, SIGHUP is ignored and should stay so.
         handled = [s for s in _SIGNALS if s != signal.SIGHUP or signal.getsignal(s) != signal.SIG_IGN]
         self._previous = {number: signal.getsignal(number) for number in handled if on_main_thread}
-        self.listen()
-        return self
-
-    def listen(self) -> None:
-        """Call this again after `ray.init`, which takes SIGTERM for itself."""
         for number in self._previous:
             signal.signal(number, self._handle)
+        return self
 
     def __exit__(self, *exception: Any) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
 
     def _handle(self, number: int, frame: Any) -> None:
-        if self.event.is_set():
+        if self.signal:
             raise KeyboardInterrupt
         self.signal = number
         self.event.set()

@@ -4,89 +4,177 @@ import logging
 import tempfile
 import threading
 import warnings
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from ray import tune
+from ray.tune.schedulers import FIFOScheduler
 
+from rl_service.launch import fit
+from rl_service.launch.cluster import NodeWatch
+from rl_service.launch.halving import Halving
 from rl_service.launch.job import Job
 from rl_service.launch.progress import Progress
+from rl_service.launch.session import set_environment
 from rl_service.launch.trainable import Ticket, TrialTrainable
+from rl_service.store.checkpoints import Checkpoints
+from rl_service.store.location import redact
 from rl_service.tracking.mirror import Mirror
 
-_RETRIES = 3
+_RETRIES_PER_CHECKPOINT = 3
+# The folders are the record, and signals and the screen are ours to handle.
+_TUNE_SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
 
 
-class _Local:
-    """Tune pickles its callbacks for a kind of restore that we do not use. Threads cannot be pickled."""
+@dataclass(frozen=True)
+class Driver:
+    """What all the jobs of a launch share."""
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {}
+    progress: Progress
+    mirror: Mirror
+    halving: Halving
+    stop: threading.Event
+    nodes: NodeWatch | None
+    """On a cluster."""
+    most_at_once: int | None
+    """With an embedded Ray."""
 
 
-class _Reporter(_Local, tune.Callback):
-    def __init__(self, jobs: list[Job], progress: Progress, mirror: Mirror) -> None:
-        self.jobs, self.progress, self.mirror = jobs, progress, mirror
+class _Hook:
+    def __init__(self, jobs: list[Job], driver: Driver) -> None:
+        self.jobs, self.driver = jobs, driver
 
     def _job(self, trial: Any) -> Job:
         return self.jobs[trial.config["ticket"].index]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its hooks for a kind of restore that we do not use. Threads cannot be pickled."""
+        return {}
+
+
+class _Reporter(_Hook, tune.Callback):
+    def on_step_end(self, trials: list[Any], **info: Any) -> None:
+        nodes = self.driver.nodes
+        if nodes and nodes.is_hopeless(
+            lambda: [self._job(trial).trial for trial in trials if trial.status == trial.PENDING],
+            any(trial.status == trial.RUNNING for trial in trials),
+            self.driver.progress.say,
+        ):
+            self.driver.stop.set()
+
     def on_trial_result(self, trial: Any, result: dict[str, Any], **info: Any) -> None:
         job = self._job(trial)
         if "env_steps" in result:
-            self.progress.update(job, result["env_steps"], result["share_done"], result["latest"])
-        self.mirror.notify(job.experiment, job.folder)
+            self.driver.progress.update(job, result["env_steps"], result["share_done"], result["latest"])
+        self.driver.mirror.notify(job.experiment, job.folder)
 
     def on_trial_complete(self, trial: Any, **info: Any) -> None:
-        self._end(self._job(trial))
-
-    def on_trial_recover(self, trial: Any, **info: Any) -> None:
-        self.progress.say(f"{self._job(trial).label} lost a process, and goes on from its last checkpoint")
+        job, result = self._job(trial), trial.last_result
+        if "error" in result:
+            self._end(job, "failed", result["error"])
+        elif result["share_done"] < 1:
+            self._end(job, "stopped early")
+        else:
+            self._end(job, "finished")
+            if job.ranked_by and not result["scores"]:
+                self.driver.progress.say(f"  It never logged {job.ranked_by}, so the scheduler could not rank it.")
 
     def on_trial_error(self, trial: Any, **info: Any) -> None:
-        job, error = self._job(trial), trial.get_error()
-        cause = " ".join(str(getattr(error, "cause", error)).split())
-        job.folder.set_state(job.trial, "failed", error=f"after {trial.num_failures} tries: {cause:.500}")
-        self._end(job)
+        self._end(self._job(trial), "failed", f"after {trial.num_failures} tries: {_cause(trial):.500}")
 
-    def _end(self, job: Job) -> None:
-        self.progress.end(job)
-        self.mirror.notify(job.experiment, job.folder)
+    def _end(self, job: Job, state: Any, error: str = "") -> None:
+        if state != "finished":
+            job.mark(state, error)
+        self.driver.progress.end(job, state, error)
+        self.driver.mirror.notify(job.experiment, job.folder)
 
 
-class _StopWhenSet(_Local, tune.Stopper):
-    def __init__(self, event: threading.Event) -> None:
-        self.event = event
+class _Retries(_Hook, tune.Callback):
+    """A long trial on spot machines may be cut off any number of times, so each checkpoint renews its retries."""
 
+    def __init__(self, jobs: list[Job], driver: Driver) -> None:
+        super().__init__(jobs, driver)
+        self.resumed_from: dict[str, int] = {}
+
+    def on_trial_recover(self, trial: Any, **info: Any) -> None:
+        job, before = self._job(trial), self.resumed_from.get(trial.trial_id, 0)
+        with suppress(OSError):
+            self.resumed_from[trial.trial_id] = Checkpoints(job.folder).latest_step()
+        if (step := self.resumed_from.get(trial.trial_id, 0)) > before:
+            trial.max_failures = trial.num_failures + _RETRIES_PER_CHECKPOINT
+        self.driver.progress.say(f"{job.label} tries again from step {step:,}, after: {_cause(trial):.200}")
+
+
+def _cause(trial: Any) -> str:
+    error = trial.get_error()
+    cause = getattr(error, "cause", None)
+    if cause is None and "actor" in type(error).__name__.lower():
+        return "its process or node was lost"
+    return redact(f"{type(cause or error).__name__}: {' '.join(str(cause or error).split())}")
+
+
+class _Scheduler(_Hook, FIFOScheduler):
+    def __init__(self, jobs: list[Job], driver: Driver) -> None:
+        _Hook.__init__(self, jobs, driver)
+        FIFOScheduler.__init__(self)
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        """Picks who gets a free actor. The oldest may have its own half started, which Tune would throw away."""
+        return next((t for t in reversed(tune_controller.get_trials()) if t.status == t.PENDING), None)
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        return self.STOP if self.driver.halving.should_stop(self._job(trial), result["scores"]) else self.CONTINUE
+
+    def on_trial_complete(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> None:
+        # The last scores of a trial that finished still set the bar for the others.
+        if result.get("share_done", 0) >= 1:
+            for score in result["scores"]:
+                self.driver.halving.should_stop(self._job(trial), [score])
+
+
+class _StopWhenAsked(_Hook, tune.Stopper):
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False
 
     def stop_all(self) -> bool:
-        return self.event.is_set()
+        if self.driver.stop.is_set():
+            self.driver.progress.stopping()
+        return self.driver.stop.is_set()
 
 
-def run_jobs(
-    jobs: list[Job], progress: Progress, mirror: Mirror, stop: threading.Event, most_at_once: int | None
-) -> None:
-    tickets = [Ticket(index, job.trial, job.folder) for index, job in enumerate(jobs)]
+def run_jobs(jobs: list[Job], driver: Driver) -> None:
+    tickets = [
+        Ticket(i, job, fit.bundles_with_memory(job.trial) if driver.nodes else job.trial.settings.resources.bundles())
+        for i, job in enumerate(jobs)
+    ]
     for name in ("ray.tune", "ray.air", "ray.train"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, warnings.catch_warnings():
+    scratch = tempfile.TemporaryDirectory(prefix="rl-service-tune-", ignore_cleanup_errors=True)
+    with scratch, set_environment(_TUNE_SETTINGS), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         tune.Tuner(
             TrialTrainable,
             param_space={"ticket": tune.grid_search(tickets)},
             tune_config=tune.TuneConfig(
                 reuse_actors=True,
-                max_concurrent_trials=most_at_once if most_at_once and most_at_once < len(jobs) else None,
+                scheduler=_Scheduler(jobs, driver),
+                max_concurrent_trials=driver.most_at_once,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
                 name="trials",
-                storage_path=scratch,
+                storage_path=scratch.name,
                 verbose=0,
-                stop=_StopWhenSet(stop),
-                callbacks=[_Reporter(jobs, progress, mirror)],
-                failure_config=tune.FailureConfig(max_failures=_RETRIES),
+                stop=_StopWhenAsked(jobs, driver),
+                callbacks=[_Reporter(jobs, driver), _Retries(jobs, driver)],
+                failure_config=tune.FailureConfig(max_failures=_RETRIES_PER_CHECKPOINT),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()

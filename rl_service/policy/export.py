@@ -37,6 +37,7 @@ class _PolicyStep(nn.Module):
         super().__init__()
         self.module = module
         self.generator = torch.Generator()
+        self.input_names = list(self.example(1))
 
     @torch.no_grad()
     def example(self, rows: int) -> Tensors:
@@ -51,8 +52,8 @@ class _PolicyStep(nn.Module):
         noise = self.module.noise((rows,), self.generator, False, 0)
         return inputs if noise is None else inputs | {"noise": noise}
 
-    def forward(self, inputs: Tensors) -> tuple[Tensor, ...]:
-        module = self.module
+    def forward(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
+        module, inputs = self.module, dict(zip(self.input_names, tensors, strict=True))
         frames = {name: inputs[_input_name(name)] for name in module.rewards.spaces.parts}
         memory = {name.removeprefix("state/"): x for name, x in inputs.items() if name.startswith("state/")}
         if memory:
@@ -101,11 +102,10 @@ def _trace(step: _PolicyStep, rows: int) -> Any:
     inputs = step.example(rows)
     return torch.onnx.export(
         step,
-        (inputs,),
-        kwargs={},
+        (list(inputs.values()),),
         input_names=list(inputs),
         output_names=["action", *(f"next_{name}" for name in inputs if name.startswith("state/"))],
-        dynamic_shapes=({name: {0: "batch"} for name in inputs},) if rows > 1 else None,
+        dynamic_shapes=([{0: "batch"}] * len(inputs),) if rows > 1 else None,
         verbose=False,
     )
 

@@ -1,5 +1,6 @@
 """Rebuilds a trial's policy from a snapshot in its folder. No Ray cluster is started."""
 
+import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,8 @@ from rl_service.algorithms.config import config_for
 from rl_service.envs.make import make_env
 from rl_service.errors import InputError
 from rl_service.policy.actor import Actor
-from rl_service.spec.model import TrialSettings, first_fault
+from rl_service.settings import first_fault
+from rl_service.spec.model import TrialSettings
 from rl_service.spec.trial import Trial
 from rl_service.store.checkpoints import Snapshots
 from rl_service.store.folder import TrialFolder
@@ -50,6 +52,8 @@ def load_run(
     if reward_overrides:
         trial = replace(trial, settings=_override_rewards(trial, reward_overrides))
     env_steps, weights = Snapshots(folder).load(step)
+    # RLlib warns about its own use of a deprecated argument whenever a module is built.
+    logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)
     settings = trial.settings
     sections = (settings.env, settings.algorithm, settings.rewards, settings.resources)
     module = config_for(settings.algorithm).describe_trial(*sections, trial.seed, trial.files).rl_module_spec.build()

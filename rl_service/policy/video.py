@@ -23,7 +23,7 @@ HOW_TO_RENDER = (
     "and leave MUJOCO_GL unset."
 )
 _TRIAL_VIDEO_LENGTH_S = 15.0
-_TRIAL_VIDEO_WORK_S = 2.5
+_TRIAL_VIDEO_WORK_S = 4.0
 
 logger = logging.getLogger(__name__)
 

@@ -9,6 +9,9 @@ from rl_service.report.results import Arm, NoData, Results
 from rl_service.report.statistics import Estimate, combine
 from rl_service.spec.model import Claim
 
+# More than in the tables, since a bound may be close to the value.
+_DIGITS = 6
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -47,7 +50,7 @@ def _judge(claim: Claim, results: Results) -> Verdict:
         return claim.times * others[bound].mean if isinstance(bound, str) else default if bound is None else bound
 
     low, high = limit(claim.above, -math.inf), limit(claim.below, math.inf)
-    evidence = [f"mean {text.number(own.mean)}"]
+    evidence = [f"mean {text.number(own.mean, _DIGITS)}"]
     if claim.seeds == "mean":
         holds = low <= own.mean <= high
     else:
@@ -59,7 +62,7 @@ def _judge(claim: Claim, results: Results) -> Verdict:
     for name, other in others.items():
         difference = combine([(1, own), (-claim.times, other)])
         welch = "" if math.isnan(difference.stderr) else f", 95% Welch interval {text.interval(difference.interval)}"
-        evidence.append(f"{_scaled(claim, name)} is {text.number(claim.times * other.mean)}")
+        evidence.append(f"{_scaled(claim, name)} is {text.number(claim.times * other.mean, _DIGITS)}")
         evidence.append(f"difference {text.number(difference.mean)}{welch}")
     return Verdict(statement, "holds" if holds else "fails", "; ".join(evidence), own.mean, difference)
 
@@ -104,7 +107,7 @@ def _scaled(claim: Claim, variant: str) -> str:
 
 def _state(claim: Claim, variant: str) -> str:
     bounds = [
-        f"{sign} {_scaled(claim, bound) if isinstance(bound, str) else text.number(bound)}"
+        f"{sign} {_scaled(claim, bound) if isinstance(bound, str) else text.number(bound, 12)}"
         for sign, bound in ((">=", claim.above), ("<=", claim.below))
         if bound is not None
     ]

@@ -10,10 +10,10 @@ from rich.cells import cell_len
 MISSING = "-"
 
 
-def number(value: float) -> str:
+def number(value: float, digits: int = 4) -> str:
     if 1e4 <= abs(value) < 1e9:
         return f"{value:,.0f}"
-    return f"{value + 0.0:.4g}"
+    return f"{value + 0.0:.{digits}g}"
 
 
 def interval(bounds: tuple[float, float]) -> str:

@@ -67,6 +67,8 @@ class Reward(nn.Module):
     """Whether a terminal step's reward goes on being paid for the rest of the horizon."""
     max_replay_age: int | None = None
     """In env steps, for stored rewards that lose their meaning as a model changes."""
+    counts_steps: bool = False
+    """Whether `update_statistics` would go wrong if it were shown a step more than once."""
     single_frame: bool = False
     """Whether the reward sees only the newest frame of a stacked observation."""
 

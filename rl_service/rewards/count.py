@@ -26,7 +26,7 @@ class CountSettings(RewardSettings):
 class Count(Reward):
     Settings = CountSettings
     settings: CountSettings
-    single_frame = True
+    single_frame = counts_steps = True
 
     visits: Tensor
     multipliers: Tensor

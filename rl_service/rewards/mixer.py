@@ -8,7 +8,7 @@ from rl_service.networks.moments import RunningMoments
 from rl_service.rewards.base import Reward
 
 # `scale` follows RND. Its discount is fixed, so that the scale stays finite when the agent's gamma is 1.
-_SCALE_DISCOUNT = 0.99
+SCALE_DISCOUNT = 0.99
 
 
 class Mixer(nn.Module):
@@ -38,14 +38,17 @@ class Mixer(nn.Module):
 
     def update(self, raw: np.ndarray) -> None:
         """Takes in new [time, env, reward] columns."""
-        device = self.weights.device
+        sums = raw.astype(np.float64)
+        for row in sums if self.needs_sums else ():
+            row += SCALE_DISCOUNT * self.discounted_sums
+            self.discounted_sums = row
+        self.take_in(*(torch.tensor(x, device=self.weights.device).flatten(0, 1) for x in (raw, sums)))
+
+    def take_in(self, raw: Tensor, discounted_sums: Tensor) -> None:
         if self.needs_moments:
-            self.moments.update(torch.tensor(raw, device=device).flatten(0, 1))
+            self.moments.update(raw)
         if self.needs_sums:
-            sums = np.empty(raw.shape)
-            for t, rewards in enumerate(raw):
-                sums[t] = self.discounted_sums = _SCALE_DISCOUNT * self.discounted_sums + rewards
-            self.sum_moments.update(torch.tensor(sums, device=device).flatten(0, 1))
+            self.sum_moments.update(discounted_sums)
 
     def forward(self, raw: Tensor) -> Tensor:
         """[..., reward] columns, normalised and weighted but not yet summed."""

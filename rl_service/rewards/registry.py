@@ -1,10 +1,14 @@
 """Finds a reward's class from its name in a spec."""
 
 import pkgutil
+from typing import Any
+
+from pydantic import ValidationError
 
 from rl_service import plugins
-from rl_service.errors import InputError, suggest
+from rl_service.errors import InputError, SettingError, suggest
 from rl_service.rewards.base import Reward
+from rl_service.settings import first_fault
 
 BUILT_IN = {
     "task": "task:Task",
@@ -14,10 +18,6 @@ BUILT_IN = {
     "count": "count:Count",
     "diayn": "diayn:DIAYN",
 }
-
-
-def canonical_name(reference: str) -> str:
-    return reference if ":" in reference else reference.lower()
 
 
 def metric_name(reference: str) -> str:
@@ -34,3 +34,22 @@ def reward_class(reference: str) -> type[Reward]:
     if not (isinstance(found, type) and issubclass(found, Reward)):
         raise InputError(f"{reference} must be a subclass of rl_service.rewards.Reward")
     return found
+
+
+def resolve_rewards(sections: Any) -> dict[str, dict[str, Any]]:
+    """Fills in defaults. The result is plain data, since the class of a user's reward cannot be pickled."""
+    if not isinstance(sections, dict) or not sections:
+        raise SettingError((), "should name at least one reward, as in {task: {}}")
+    resolved: dict[str, Any] = {}
+    for given, section in sections.items():
+        name = given if ":" in given else given.lower()
+        if metric_name(name) in map(metric_name, resolved):
+            raise SettingError((given,), f"two rewards would both be logged as '{metric_name(name)}'")
+        try:
+            settings = reward_class(name).Settings.model_validate({} if section is None else section)
+        except ValidationError as error:
+            raise first_fault(error).within(given) from error
+        except InputError as error:
+            raise SettingError((given,), str(error)) from error
+        resolved[name] = settings.model_dump(mode="json")
+    return dict(sorted(resolved.items()))

@@ -77,6 +77,10 @@ class RewardSet(nn.Module):
         for name, reward in self.keeping_statistics.items():
             reward.update_statistics(self.transitions(name, steps))
 
+    def endless_horizon(self, gamma: float) -> float:
+        """1 + gamma + gamma^2 + ... At a gamma of 1, an episode's length stands in for it."""
+        return 1 / (1 - gamma) if gamma < 1 else self.spaces.usual_episode_steps
+
     def _overriding(self, method: str) -> Iterator[tuple[str, Reward]]:
         for name, reward in self.by_name.items():
             if getattr(type(reward), method) is not getattr(Reward, method):

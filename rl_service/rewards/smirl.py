@@ -17,8 +17,6 @@ from rl_service.rewards.densities import Bernoulli, Density, Gaussian
 from rl_service.rewards.states import read_states
 from rl_service.settings import Count, NonNegative, Positive
 
-_ASSUMED_EPISODE_STEPS = 1000
-
 
 class SMiRLSettings(RewardSettings):
     normalize: Normalize = "standardize"
@@ -107,7 +105,7 @@ class SMiRL(Reward):
     def observe(self, state: Tensor) -> Tensor:
         """The density's parameters and the time make the reward Markov."""
         statistics, count, steps = self._unpack(state)
-        time = steps / (self.spaces.max_episode_steps or _ASSUMED_EPISODE_STEPS)
+        time = steps / self.spaces.usual_episode_steps
         return torch.cat([self.density.parameters_of(statistics, count), time], 1)
 
     def loss(self, batch: Transitions) -> Tensor | None:

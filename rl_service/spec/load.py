@@ -11,11 +11,12 @@ from pydantic import ValidationError
 
 from rl_service import plugins
 from rl_service.errors import InputError, SettingError, suggest
+from rl_service.settings import first_fault
 from rl_service.spec import search
 from rl_service.spec.checks import check_trial
 from rl_service.spec.document import MAX_BYTES, Section, origin_of, parse, plain
 from rl_service.spec.editing import apply_set, is_search, merge, replace_at, walk
-from rl_service.spec.model import MAX_TRIALS, Overview, Repeats, StartFrom, TrialSettings, first_fault
+from rl_service.spec.model import MAX_TRIALS, Overview, Repeats, StartFrom, TrialSettings
 from rl_service.spec.trial import Experiment, Trial, digest, learning_fingerprint
 
 _ARM_KEYS = [*TrialSettings.model_fields, *Repeats.model_fields]

@@ -2,31 +2,19 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationError, field_validator, model_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
 
 from rl_service.algorithms.registry import parse_algorithm
 from rl_service.algorithms.resources import Resources
 from rl_service.algorithms.settings import AlgorithmSettings
 from rl_service.envs.settings import EnvSettings
-from rl_service.errors import InputError, SettingError, suggest
-from rl_service.rewards.registry import canonical_name, metric_name, reward_class
+from rl_service.errors import SettingError, suggest
+from rl_service.rewards.registry import metric_name, resolve_rewards, reward_class
 from rl_service.settings import Count, Number, Positive, Settings, Whole
 from rl_service.spec.figures import Figure
+from rl_service.spec.scheduler import Scheduler
 
 MAX_TRIALS = 10_000
-
-
-def first_fault(error: ValidationError) -> SettingError:
-    detail = error.errors()[0]
-    path, cause = detail["loc"], detail.get("ctx", {}).get("error")
-    if isinstance(cause, SettingError):
-        return cause.within(*path)
-    if isinstance(cause, Exception):
-        return SettingError(path, str(cause))
-    if detail["type"] == "missing":
-        return SettingError(path, "is missing" + (". Add `stop: {env_steps: 1e5}`." if path == ("stop",) else ""))
-    expected = "should be a mapping" if detail["type"] in ("model_type", "dict_type") else detail["msg"]
-    return SettingError(path, f"{expected.removeprefix('Input ')}, not {detail['input']!r:.80}")
 
 
 class Stop(Settings):
@@ -99,7 +87,9 @@ class TrialSettings(Settings):
 
     env: EnvSettings
     algorithm: Annotated[SerializeAsAny[AlgorithmSettings], BeforeValidator(parse_algorithm)]
-    rewards: dict[str, dict[str, Any]] = Field(default={"task": {}}, validate_default=True)
+    rewards: Annotated[dict[str, dict[str, Any]], BeforeValidator(resolve_rewards)] = Field(
+        default={"task": {}}, validate_default=True
+    )
     resources: Resources = Resources()
     evaluation: Evaluation = Evaluation()
     checkpoints: Checkpoints = Checkpoints()
@@ -107,26 +97,6 @@ class TrialSettings(Settings):
     start_from: StartFrom | None = None
     files: list[str] = Field(default_factory=list)
     """Other files beside the spec that plug-ins open. They travel with the trial."""
-
-    @field_validator("rewards", mode="before")
-    @classmethod
-    def _resolve_rewards(cls, sections: Any) -> Any:
-        """Kept as plain data, because the class of a user's reward cannot be pickled apart from its file."""
-        if not isinstance(sections, dict) or not sections:
-            raise SettingError((), "should name at least one reward, as in {task: {}}")
-        resolved: dict[str, Any] = {}
-        for given, section in sections.items():
-            name = canonical_name(given)
-            if metric_name(name) in map(metric_name, resolved):
-                raise SettingError((given,), f"two rewards would both be logged as '{metric_name(name)}'")
-            try:
-                settings = reward_class(name).Settings.model_validate({} if section is None else section)
-            except ValidationError as error:
-                raise first_fault(error).within(given) from error
-            except InputError as error:
-                raise SettingError((given,), str(error)) from error
-            resolved[name] = settings.model_dump(mode="json")
-        return dict(sorted(resolved.items()))
 
     @model_validator(mode="after")
     def _check_online_limits(self) -> Self:
@@ -136,7 +106,7 @@ class TrialSettings(Settings):
                 raise SettingError("stop.episodes", f"is for the online methods. Give {name} env_steps.")
             return self
         self.refuse_unused(["evaluation", "start_from"], f"with {name}, which has many runs and no one policy")
-        if self.rewards != self._resolve_rewards({"task": {}}):
+        if self.rewards != resolve_rewards({"task": {}}):
             raise SettingError("rewards", f"{name} learns from the task's own reward alone")
         if self.resources != Resources(num_cpus_for_main_process=self.resources.num_cpus_for_main_process):
             raise SettingError("resources", f"{name} runs in one process, with one env for each of its num_runs")
@@ -234,3 +204,5 @@ class Overview(Settings):
     """What the results should show."""
     figures: list[Figure] = Field(default_factory=list)
     """What the report draws. By default, the curves of the claimed metrics and of the task's return."""
+    scheduler: Scheduler | None = None
+    """Stops the weaker trials of a search early."""

@@ -3,6 +3,7 @@
 import logging
 import uuid
 import zipfile
+import zlib
 from typing import Any
 
 import torch
@@ -11,12 +12,21 @@ from rl_service.errors import InputError
 from rl_service.store.folder import FORMAT, TrialFolder
 from rl_service.store.location import Location
 
+# What zipfile and torch raise, depending on which bytes are wrong. Other OSErrors say nothing about the file.
+_DAMAGE = (FileNotFoundError, zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
+
 logger = logging.getLogger(__name__)
 
 
 def _save(file: Location, state: dict[str, Any]) -> None:
     with file.create() as stream:
-        torch.save(state | {"format": FORMAT}, stream)
+        try:
+            torch.save(state | {"format": FORMAT}, stream)
+        except RuntimeError as error:
+            # torch hides a full disk behind a complaint about its position in the file.
+            if isinstance(error.__context__, OSError):
+                raise error.__context__ from None
+            raise
 
 
 def _load(file: Location) -> dict[str, Any]:
@@ -38,19 +48,24 @@ class Checkpoints:
     def save(self, env_steps: int, state: dict[str, Any], num_to_keep: int) -> None:
         name = f"{env_steps:012d}-{uuid.uuid4().hex[:6]}.pt"
         _save(self.root / name, state)
-        kept = [*self.manifest.read_json([]), name][-num_to_keep:]
+        kept = [*self._names(), name][-num_to_keep:]
         self.manifest.write_json(kept)
         for file in self.root.children(hidden=True):
             if file.name not in (*kept, self.manifest.name):
                 file.delete()
 
+    def latest_step(self) -> int:
+        """The env steps of the newest checkpoint, or 0."""
+        names = self._names()
+        return int(names[-1].partition("-")[0]) if names else 0
+
     def load_latest(self) -> dict[str, Any] | None:
         """The newest that is whole, or None if none was ever written."""
-        names = self.manifest.read_json([])
+        names = self._names()
         for count in range(len(names), 0, -1):
             try:
                 state = _load(self.root / names[count - 1])
-            except (zipfile.BadZipFile, FileNotFoundError) as error:
+            except _DAMAGE as error:
                 logger.warning("checkpoint %s is damaged: %s", names[count - 1], error)
                 continue
             if count < len(names):
@@ -59,6 +74,13 @@ class Checkpoints:
         if names:
             raise RuntimeError(f"every checkpoint in {self.root} is damaged. Start again with --fresh.")
         return None
+
+    def _names(self) -> list[str]:
+        try:
+            return self.manifest.read_json([])
+        except ValueError:
+            # Torn by a power cut. Checksums still tell which files are whole.
+            return [file.name for file in self.root.children() if file.name.endswith(".pt")]
 
 
 class Snapshots:

@@ -14,10 +14,14 @@ from pyarrow import fs
 
 from rl_service.errors import InputError
 
+# A password may hold slashes, as those of AWS do.
+_USER_AND_PASSWORD = re.compile(r"(?<=://)(?:[^/\s:]*:(?!\d+/)[^\s\"]*|[^/\s]*)@")
+_SECRET_PARAMETER = re.compile(r"([?&;][\w.-]*(?:pass|pwd|secret|token|key|sig|credential)[\w.-]*=)[^&;\s\"']+", re.I)
+
 
 def redact(text: str) -> str:
     """Hides the credentials of every URI in the text."""
-    return re.sub(r"(?<=://)[^/\s]*@", "***@", text)
+    return _SECRET_PARAMETER.sub(r"\1***", _USER_AND_PASSWORD.sub("***@", text))
 
 
 @dataclass(frozen=True)
@@ -102,5 +106,5 @@ class Location:
         self.write_bytes(json.dumps(value, indent=1, ensure_ascii=False).encode())
 
     def delete(self) -> None:
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, NotADirectoryError):
             self.filesystem.delete_file(self.path)

@@ -40,6 +40,8 @@ class Mirror:
         self._closing.set()
         self.start()
         self._thread.join(timeout_s)
+        if self._thread.is_alive():
+            self.error = self.error or "there was no time to send everything"
         return not self._thread.is_alive() and not self._behind
 
     def _work(self) -> None:
@@ -55,7 +57,8 @@ class Mirror:
         for key in list(self._behind):
             experiment, folder = self._behind.pop(key)
             try:
-                self._run_of(experiment, folder).catch_up()
+                if self._run_of(experiment, folder).catch_up().state != "running":
+                    del self._runs[key]
             except Exception as error:
                 self.error = redact(f"{type(error).__name__}: {' '.join(str(error).split()):.200}")
                 # To the back of the queue, and looked up anew, in case someone deleted the run.

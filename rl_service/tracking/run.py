@@ -55,7 +55,8 @@ class MirroredRun:
         if self.run_id not in run_ids:
             folder.mlflow_link.write_json({"run_ids": [self.run_id, *run_ids]})
 
-    def catch_up(self) -> None:
+    def catch_up(self) -> Status:
+        """Returns the status that the run now shows."""
         from mlflow.entities import Metric, RunTag
 
         # The status first: rows are written before the status that covers them.
@@ -74,13 +75,14 @@ class MirroredRun:
             self._set_status(status)
             self.client.set_tag(self.run_id, "mirrored", state)
             self.mirrored = state
+        return status
 
     def _create(self, experiment_id: str, record: dict[str, Any]) -> Any:
         tags = {"trial_uid": record["uid"], "folder": str(self.folder.root)}
         tags |= {name: str(record[name]) for name in ("variant", "seed", "identity")}
         tags |= flatten(record["versions"], "version.")
         tags |= {"mlflow.source.git.commit": record["git_commit"]} if record["git_commit"] else {}
-        return self.client.create_run(experiment_id, int(record["created"] * 1000), tags, record["name"][:250])
+        return self.client.create_run(experiment_id, int(record["created"] * 1000), tags, redact(record["name"])[:250])
 
     def _log_params(self, settings: dict[str, Any]) -> None:
         from mlflow.entities import Param

@@ -2,9 +2,13 @@
 
 import logging
 import os
+import shutil
+import tempfile
+import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from rl_service.errors import InputError
 from rl_service.store.location import Location, redact
@@ -28,6 +32,8 @@ class Tracking:
             uri = f"sqlite:///{os.path.abspath(uri.removeprefix('sqlite:///'))}"
         elif not uri.startswith((*_DATABASES, "http://", "https://", "databricks")):
             raise InputError(f"the tracking URI {redact(uri)} should start with http://, sqlite:/// or postgresql://")
+        elif uri.startswith(_DATABASES) and not output.is_local:
+            raise InputError(f"with a bucket as the output, put an MLflow server in front of {redact(uri)}")
         return cls(uri, output)
 
     def __str__(self) -> str:
@@ -37,6 +43,16 @@ class Tracking:
     def is_server(self) -> bool:
         return not self.uri.startswith(_DATABASES)
 
+    @property
+    def sqlite_file(self) -> str | None:
+        return unquote(self.uri.removeprefix("sqlite:///")) if self.uri.startswith("sqlite:///") else None
+
+    @property
+    def artifact_root(self) -> str:
+        """For a database. Never in a bucket, which MLflow would reach by other settings than ours."""
+        folder = self.output.path if self.output.is_local else os.path.dirname(str(self.sqlite_file))
+        return f"{folder}/mlflow_artifacts"
+
     def client(self) -> Any:
         # By default a dead server holds each call for minutes. The mirror retries by itself.
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
@@ -44,18 +60,20 @@ class Tracking:
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
         if not self.is_server:
             # Where a new database keeps its Default experiment. Otherwise ./mlruns appears.
-            os.environ.setdefault("_MLFLOW_SERVER_ARTIFACT_ROOT", str(self.output / "mlflow_artifacts"))
+            os.environ["_MLFLOW_SERVER_ARTIFACT_ROOT"] = self.artifact_root
         from mlflow import MlflowClient
 
         for name in ("alembic", "mlflow", "mlflow.store.db.utils"):
             logging.getLogger(name).setLevel(logging.ERROR)
+        if self.sqlite_file and not os.path.exists(self.sqlite_file):
+            _create_database(self.sqlite_file)
         return MlflowClient(self.uri)
 
     def experiment_id(self, client: Any, name: str, description: str) -> str:
         experiment = client.get_experiment_by_name(name)
         if experiment is None:
             # A server decides for itself where artifacts go.
-            artifacts = None if self.is_server else str(self.output / "mlflow_artifacts")
+            artifacts = None if self.is_server else self.artifact_root
             identifier = client.create_experiment(name, artifact_location=artifacts)
         else:
             identifier = experiment.experiment_id
@@ -66,3 +84,22 @@ class Tracking:
         if description:
             client.set_experiment_tag(identifier, "mlflow.note.content", description[:5000])
         return identifier
+
+
+def _create_database(file: str) -> None:
+    """MLflow takes seconds to lay out a new database, and one that was cut off half way never opens again."""
+    from mlflow import MlflowClient
+
+    os.makedirs(os.path.dirname(file), exist_ok=True)
+    partial = f"{os.path.dirname(file)}/.partial-{uuid.uuid4().hex}"
+    with tempfile.TemporaryDirectory() as scratch:
+        MlflowClient(f"sqlite:///{quote(scratch)}/mlflow.db")
+        shutil.copyfile(f"{scratch}/mlflow.db", partial)
+    try:
+        # Unlike a rename, this never replaces the database of a launch that was quicker.
+        os.link(partial, file)
+    except OSError:
+        if not os.path.exists(file):
+            os.rename(partial, file)
+    with suppress(FileNotFoundError):
+        os.remove(partial)

@@ -4,7 +4,6 @@ import os
 import socket
 import sys
 from typing import NoReturn
-from urllib.parse import unquote
 
 from rl_service.errors import InputError
 from rl_service.tracking.store import Tracking
@@ -15,7 +14,7 @@ HOST = "127.0.0.1"
 def serve(tracking: Tracking, port: int) -> NoReturn:
     if tracking.is_server:
         raise InputError(f"{tracking} already serves the dashboard. Open it in a browser.")
-    if tracking.uri.startswith("sqlite") and not os.path.exists(unquote(tracking.uri.removeprefix("sqlite:///"))):
+    if tracking.sqlite_file and not os.path.exists(tracking.sqlite_file):
         raise InputError(f"there are no results at {tracking}. Run `rl-service tune`, or give --output.")
     try:
         socket.create_server((HOST, port)).close()
@@ -25,6 +24,6 @@ def serve(tracking: Tracking, port: int) -> NoReturn:
     # The URI goes by the environment, where other users cannot read its password.
     settings = {"MLFLOW_BACKEND_STORE_URI": tracking.uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     arguments = ["server", "--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
-    arguments += ["--default-artifact-root", str(tracking.output / "mlflow_artifacts")]
+    arguments += ["--default-artifact-root", tracking.artifact_root]
     arguments += ["--uvicorn-opts", "--log-level warning"]
     os.execve(sys.executable, [sys.executable, "-m", "mlflow", *arguments], os.environ | settings)
