@@ -113,3 +113,87 @@ class Breaks(Toy):
         if self.how == "raise" and self.left < 0:
             raise ValueError("the flux capacitor is empty")
         return 1.0, False
+
+
+class Bandits(Toy):
+    """Two choices at once. Pays for [2, 0]."""
+
+    action_space = gym.spaces.MultiDiscrete([3, 2])
+
+    def respond(self, action):
+        return float(action[0] == 2) + float(action[1] == 0), False
+
+
+class Mixed(Toy):
+    """An image beside a vector, a code and a text. Pays for the action that the image's bright band shows."""
+
+    observation_space = gym.spaces.Dict(
+        picture=gym.spaces.Box(0, 255, (24, 24, 3), np.uint8),
+        speed=gym.spaces.Box(0, 1, (2,), np.float32),
+        room=gym.spaces.Discrete(4, start=1),
+        mission=gym.spaces.Text(10),
+    )
+
+    def __init__(self, continuous=False):
+        self.action_space = gym.spaces.Box(0, 2, (1,), np.float32) if continuous else gym.spaces.Discrete(3)
+
+    def observe(self):
+        self.band = self.np_random.integers(3)
+        picture = np.zeros((24, 24, 3), np.uint8)
+        picture[8 * self.band : 8 * self.band + 8] = 255
+        return {
+            "picture": picture,
+            "speed": self.np_random.random(2, np.float32),
+            "room": 1 + self.t % 4,
+            "mission": "go",
+        }
+
+    def respond(self, action):
+        return float(np.round(action).item() == self.band), False
+
+
+class Scripted(Toy):
+    """The same episodes whatever the seed and the actions: a death at step 3, and the end at step 6."""
+
+    observation_space = gym.spaces.Box(0, 1, (3,), np.float32)
+
+    def observe(self):
+        return np.array([self.t % 2, self.t > 3, self.t / 8], np.float32)
+
+    def step(self, action):
+        observation, *_ = super().step(action)
+        return observation, 1.0, self.t == 6, False, {"died": self.t == 3}
+
+
+class NoisyTelevision(Toy):
+    """Actions move a bar over the image's left half. Its right half is noise that nothing affects."""
+
+    observation_space = gym.spaces.Box(0, 255, (16, 16), np.uint8)
+
+    def __init__(self):
+        self.row = 0
+
+    def observe(self):
+        image = np.zeros((16, 16), np.uint8)
+        image[4 * self.row : 4 * self.row + 4, :8] = 255
+        image[:, 8:] = self.np_random.integers(256, size=(16, 8))
+        return image
+
+    def respond(self, action):
+        self.row = (self.row + action - 1) % 4
+        return 0.0, False
+
+
+class Liar(Toy):
+    def observe(self):
+        return np.zeros(3, np.float32)
+
+
+class WrongShape(Reward):
+    def forward(self, batch):
+        return self.flatten(batch.next_obs)
+
+
+class PaysOne(Reward):
+    def forward(self, batch):
+        return batch.task_reward * 0 + 1

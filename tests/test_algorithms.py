@@ -1,0 +1,198 @@
+import io
+
+import numpy as np
+import pytest
+import torch
+
+from rl_service.algorithms.on_policy import generalized_advantages
+from rl_service.algorithms.ppo import clipped_surrogate
+from rl_service.algorithms.trpo import conjugate_gradient
+from rl_service.rewards.registry import BUILT_IN
+from tests.helpers import measure, trained, trial_of
+
+pytestmark = pytest.mark.usefixtures("ray_cluster")
+
+REPLAY = {"hiddens": [32], "lr": 3e-3, "num_steps_sampled_before_learning_starts": 200, "train_batch_size": 32}
+QUICK = {
+    "ppo": {"name": "ppo", "lr": 3e-3, "gamma": 0.5, "train_batch_size": 256, "minibatch_size": 64, "num_epochs": 4},
+    "trpo": {"name": "trpo", "gamma": 0.5, "train_batch_size": 256, "num_epochs": 4, "max_kl": 0.05},
+    "dqn": {"name": "dqn", "gamma": 0.5, "tau": 0.1, **REPLAY},
+    "fhq": {"name": "fhq", "horizon": 3, **REPLAY},
+    "sac": {"name": "sac", "gamma": 0.5, "updates_per_env_step": 0.25, "initial_alpha": 0.05, **REPLAY},
+}
+PAYS = "toys.py:PaysForTwo"
+
+
+def test_gae_by_hand():
+    advantages = generalized_advantages(np.array([1.0, 2, 4, 8]), np.array([0.5, 0, 0.5, 0.5]))
+    assert advantages.tolist() == [2, 2, 8, 8]
+
+
+def test_the_clipped_objective_by_hand():
+    loss = clipped_surrogate(torch.tensor([1.5, 1.5, 0.5, 0.5]), torch.tensor([1.0, -1, 1, -1]), 0.2)
+    assert loss.item() == pytest.approx(-(1.2 - 1.5 + 0.5 - 0.8) / 4)
+
+
+def test_conjugate_gradient_solves_a_small_system():
+    matrix = torch.tensor([[4.0, 1], [1, 3]])
+    assert conjugate_gradient(matrix.mv, torch.tensor([1.0, 2]), 5).tolist() == pytest.approx([1 / 11, 7 / 11])
+
+
+@pytest.mark.parametrize("name", ["ppo", "trpo", "dqn", "fhq"])
+def test_a_reward_moves_the_policy_only_when_it_has_weight(name):
+    for weight in (1, 0):
+        # Without a reward the greedy action is arbitrary, so the weightless case is judged over seeds.
+        pressed = []
+        for seed in range(1 if weight else 5):
+            trial = trial_of("toys.py:Buttons", QUICK[name], {"task": {}, PAYS: {"weight": weight}}, seed)
+            with trained(trial, 2000 if weight else 700) as run:
+                metrics = run.take_metrics() | measure(run)
+            pressed.append(metrics["eval/pressed"])
+            assert metrics["episode/task_return"] == metrics["eval/task_return"] == 0
+            assert metrics["reward/paysfortwo"] > 0
+        assert np.mean(pressed) > 0.99 if weight else np.mean(pressed) < 0.85
+
+
+@pytest.mark.parametrize("name", ["ppo", "trpo", "sac"])
+def test_continuous_actions_are_learned_within_the_envs_bounds(name):
+    with trained(trial_of("toys.py:Matching", QUICK[name]), 5000) as run:
+        assert measure(run)["eval/task_return"] > 9
+
+
+def test_ppo_learns_multi_discrete_actions():
+    with trained(trial_of("toys.py:Bandits", QUICK["ppo"]), 2000) as run:
+        assert measure(run)["eval/task_return"] == 20
+
+
+@pytest.mark.parametrize("name", ["ppo", "dqn"])
+def test_an_image_is_read_beside_a_vector_and_a_code(name):
+    env = {"id": "toys.py:Mixed", "observation_keys": ["picture", "speed", "room"], "frame_stack": 2}
+    with trained(trial_of(env, QUICK[name] | {"lr": 1e-3}), 2000) as run:
+        assert measure(run)["eval/task_return"] > 9.5
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"double_q": False}, {"dueling": True}, {"n_step": 3}, {"target_network": False, "tau": 0.005}],
+    ids=str,
+)
+def test_dqn_bootstraps_through_time_limits(options):
+    """A reward of 1 for ever is worth 1 / (1 - gamma), although every episode is cut after 5 steps."""
+    with trained(trial_of("toys.py:Forever", QUICK["dqn"] | {"gamma": 0.9} | options), 6000) as run:
+        assert run.env_runner.module.q({"vector": torch.ones(1, 2)}).tolist() == [pytest.approx([10] * 3, abs=0.1)]
+
+
+@pytest.mark.parametrize("intrinsic_gamma", [None, 0.5])
+def test_ppo_bootstraps_through_time_limits(intrinsic_gamma):
+    algorithm = QUICK["ppo"] | {"gamma": 0.8, "lr": 1e-2, "intrinsic_gamma": intrinsic_gamma}
+    rewards = {"task": {}} | ({"toys.py:PaysOne": {"weight": 2}} if intrinsic_gamma else {})
+    with trained(trial_of("toys.py:Forever", algorithm, rewards), 6000) as run:
+        module = run.env_runner.module
+        [values] = module.critic(module.inputs({"obs": torch.ones(1, 2)})["vector"]).tolist()
+    assert values == pytest.approx([5, 4] if intrinsic_gamma else [5], abs=0.1)
+
+
+def test_trpo_keeps_within_its_kl_limit():
+    with trained(
+        trial_of("toys.py:Matching", QUICK["trpo"] | {"max_kl": 0.02, "normalize_observations": False})
+    ) as run:
+        module, x = run.env_runner.module, torch.rand(5000, 2)
+        for _ in range(8):
+            old = [p.detach().clone() for p in module.distribution.parameters_of(module.actor(x))]
+            logged = run.train()["trpo/kl"]
+            assert 0.002 < logged <= 0.02
+            fresh = module.distribution.kl(old, module.distribution.parameters_of(module.actor(x)))
+            assert fresh.item() == pytest.approx(logged, rel=0.3)
+
+
+def test_controls():
+    with trained(trial_of("toys.py:Buttons", "random"), 100) as run:
+        assert measure(run, 200)["eval/pressed"] == pytest.approx(1 / 3, abs=0.04)
+    # Doing nothing is 0 in the env's own units, which here is the lower bound.
+    with trained(trial_of("toys.py:Matching", "noop")) as run:
+        module = run.env_runner.module
+        assert module.actions.to_env(module.act({"obs": torch.rand(2, 2)}, None)).tolist() == [[0], [0]]
+
+
+@pytest.mark.parametrize(("num_envs", "ratio"), [(1, 0.25), (24, 0.25), (8, 1.5)])
+def test_updates_per_env_step_holds_for_any_number_of_envs(num_envs, ratio):
+    trial = trial_of("toys.py:Toy", QUICK["dqn"] | {"updates_per_env_step": ratio}, num_envs_per_env_runner=num_envs)
+    with trained(trial, 600) as run:
+        assert run.updates == int((run.env_steps - 200) * ratio)
+
+
+@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize("reward", [*BUILT_IN, "vae"])
+@pytest.mark.parametrize("keys", [["speed"], ["picture", "room"]], ids=["vector", "image"])
+def test_every_reward_trains_with_every_algorithm(name, reward, keys):
+    env = {"id": "toys.py:Mixed", "kwargs": {"continuous": name == "sac"}, "observation_keys": keys, "frame_stack": 2}
+    rewards = {"smirl": {"density": "vae"}} if reward == "vae" else {reward: {}}
+    briefly = {"n_step": 2, "rollout_fragment_length": 29} if "hiddens" in QUICK[name] else {"num_epochs": 1}
+    with trained(trial_of(env, QUICK[name] | briefly, rewards)) as run:
+        before, metrics = run.get_weights(), run.train()
+        changed = {key for key, weight in run.get_weights().items() if not weight.equal(before[key])}
+    assert np.isfinite(metrics[f"reward/{next(iter(rewards))}"])
+    assert any(key.startswith(("actor.", "q.")) for key in changed)
+    assert any(key.startswith("rewards.members.") for key in changed) == (reward not in ("task", "smirl"))
+    assert not any("reward_rnd.target" in key and "moments" not in key for key in changed)
+
+
+ALL_REWARDS = {name: {} for name in BUILT_IN} | {"smirl": {"density": "vae"}, "diayn": {"prior": "learned"}}
+
+
+def small_trial(name, seed=0, **resources):
+    return trial_of(
+        "toys.py:Matching" if name == "sac" else "toys.py:Buttons", QUICK[name], ALL_REWARDS, seed, **resources
+    )
+
+
+def learned(run):
+    return [{k: v for k, v in state.items() if k != "numpy_generator"} for state in run.get_state()["learners"]]
+
+
+@pytest.mark.parametrize("name", ["ppo", "dqn", "sac"])
+def test_the_same_seed_learns_the_same_whether_or_not_it_is_evaluated(name):
+    results = []
+    for seed, evaluated in [(0, False), (0, True), (1, False)]:
+        with trained(small_trial(name, seed), 500) as run:
+            if evaluated:
+                measure(run, explore=True)
+            run.training_step()
+            results.append(run.get_weights())
+    torch.testing.assert_close(results[0], results[1], rtol=0, atol=0)
+    assert not all(weight.equal(results[2][key]) for key, weight in results[0].items())
+
+
+@pytest.mark.parametrize("name", QUICK)
+def test_a_restored_trial_goes_on_exactly_as_the_saved_one(name):
+    file = io.BytesIO()
+    with trained(small_trial(name), 500) as original:
+        torch.save(original.get_state(), file)
+        # Envs are not saved, so both start new episodes.
+        original.env_runner.stop()
+        original.training_step()
+        expected = learned(original)
+    with trained(small_trial(name)) as restored:
+        restored.set_state(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+        restored.training_step()
+        torch.testing.assert_close(learned(restored), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "num_learners", "num_env_runners"),
+    [("ppo", 1, 0), ("ppo", 2, 2), ("dqn", 1, 1), ("dqn", 2, 0), ("trpo", 2, 0)],
+)
+def test_remote_learners_learn_and_stay_identical(name, num_learners, num_env_runners):
+    rewards = {key: section | {"weight": 0.01} for key, section in ALL_REWARDS.items()} | {PAYS: {}}
+    trial = trial_of(
+        "toys.py:Buttons", QUICK[name], rewards, num_learners=num_learners, num_env_runners=num_env_runners
+    )
+    with trained(trial, 3000) as run:
+        assert measure(run)["eval/pressed"] > 0.95
+        run.set_state(run.get_state())
+        run.training_step()
+        first, *others = run.call_learners(lambda learner: learner.weights())
+        assert first["rewards.members.reward_count.visits"].sum() == run.env_steps
+    assert len(others) == num_learners - 1
+    for weights in others:
+        torch.testing.assert_close(weights, first, rtol=0, atol=0)

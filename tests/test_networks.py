@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+import torch
+from torch import distributions
+
+from rl_service.algorithms.optimizer import FlatAdam
+from rl_service.algorithms.sac import squashed_sample
+from rl_service.networks.distributions import DiagonalGaussian
+from rl_service.networks.moments import RunningMoments
+from rl_service.networks.perceptron import Perceptron
+from rl_service.networks.vae import kl_from_unit_gaussian
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+@pytest.mark.parametrize(("rows", "sizes"), [(3, [4, 5, 2]), (1, [2, 1]), (300, [40, 256, 128, 7])])
+def test_the_fused_backward_pass_equals_autograds(activation, rows, sizes):
+    net, x = Perceptron(sizes, activation), torch.randn(rows, sizes[0], requires_grad=True)
+    slope = torch.randn(rows, sizes[-1])
+    fused, plain = ((y, *torch.autograd.grad(y, [x, *net.parameters()], slope)) for y in (net(x), net.plain(x)))
+    torch.testing.assert_close(fused, plain, atol=1e-4, rtol=1e-4)
+    frozen = torch.autograd.grad(net.frozen(x), [x, *net.parameters()], slope, allow_unused=True)
+    torch.testing.assert_close(frozen[0], plain[1], atol=1e-4, rtol=1e-4)
+    assert all(gradient is None for gradient in frozen[1:])
+
+
+def test_flat_adam_equals_torchs_adam_with_clipping():
+    ours, theirs = Perceptron([3, 8, 2]), Perceptron([3, 8, 2])
+    theirs.load_state_dict(ours.state_dict())
+    flat, reference = FlatAdam(ours.parameters(), 0.01, grad_clip=0.5), torch.optim.Adam(theirs.parameters(), 0.01)
+    for scale in (100, 0.01, 1, 30):
+        x = torch.randn(5, 3)
+        flat.step(torch.autograd.grad(scale * ours(x).square().mean(), flat.parameters))
+        reference.zero_grad()
+        (scale * theirs.plain(x).square().mean()).backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
+        reference.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_running_moments_equal_numpys():
+    rows, moments = torch.randn(100, 3) * torch.tensor([1, 1e-2, 50]) + 1e3, RunningMoments(3)
+    for piece in rows.split([1, 30, 69]):
+        moments.update(piece)
+    np.testing.assert_allclose([moments.mean, moments.std], [rows.double().mean(0), rows.double().numpy().std(0)], 1e-5)
+
+
+def test_gaussians_equal_torchs():
+    policy, (mean, other, actions) = DiagonalGaussian(2, -0.5), torch.randn(3, 4, 2)
+    ours, wider = policy.parameters_of(mean), (other, torch.tensor([0.1, 0.3]))
+    theirs, their_wider = (distributions.Normal(m, log_std.exp()) for m, log_std in (ours, wider))
+    torch.testing.assert_close(policy.log_probability(ours, actions), theirs.log_prob(actions).sum(1))
+    torch.testing.assert_close(policy.entropy(ours), theirs.entropy().sum(1).mean())
+    torch.testing.assert_close(policy.kl(ours, wider), distributions.kl_divergence(theirs, their_wider).sum(1).mean())
+    from_unit = distributions.kl_divergence(theirs, distributions.Normal(0, 1)).sum(1)
+    torch.testing.assert_close(kl_from_unit_gaussian(mean, theirs.variance), from_unit)
+
+
+def test_the_squashed_gaussian_equals_torchs():
+    outputs, noise = torch.randn(6, 4, dtype=torch.float64), torch.randn(6, 2, dtype=torch.float64)
+    actions, log_probability = squashed_sample(outputs, noise)
+    normal = distributions.Normal(outputs[:, :2], outputs[:, 2:].exp())
+    squashed = distributions.TransformedDistribution(normal, distributions.TanhTransform())
+    torch.testing.assert_close(actions, (normal.mean + normal.stddev * noise).tanh())
+    torch.testing.assert_close(log_probability[:, 0], squashed.log_prob(actions).sum(1))

@@ -1,0 +1,143 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+from rl_service.envs.batch import make_batch
+from rl_service.errors import InputError
+from rl_service.rewards import Transitions
+from rl_service.rollout.collector import Collector
+from tests.helpers import experiment_of, measure, module_of, trained, trial_of
+
+
+def smirl_on(env="toys.py:Toy", **settings):
+    return module_of(trial_of(env, "random", {"smirl": settings})).rewards.by_name["smirl"]
+
+
+def play(reward, frames, deaths=()):
+    """The rewards of one episode, and its last state."""
+    frames = [{"obs": torch.tensor(np.array([frame]), dtype=torch.float32)} for frame in frames]
+    state, rewards = reward.begin(frames[0], torch.Generator()), []
+    with torch.no_grad():
+        for step, frame in enumerate(frames[1:], 1):
+            died = torch.tensor([step in deaths])
+            rewards.append(reward(Transitions({}, torch.zeros(1), frame, torch.zeros(1), died, state)).item())
+            state = reward.advance(state, frame, died)
+    return rewards, state.detach()
+
+
+def test_bernoulli_by_hand():
+    reward = smirl_on(density="bernoulli")
+    rewards, state = play(reward, [[1, 0], [1, 1], [0, 1], [0, 0]], deaths=[3])
+    # theta is [1/2, 0], then [2/3, 1/3], then [1/2, 1/2], at which a frame of coin flips is scored.
+    assert rewards == pytest.approx([math.log(0.5 * 1e-4), math.log(1 / 9), math.log(1 / 4)], rel=1e-5)
+    assert reward.observe(state)[0].tolist() == pytest.approx([2.5 / 5, 2.5 / 5, 3 / 1000])
+
+
+@pytest.mark.parametrize("density", ["gaussian", "vae"])
+def test_gaussian_log_densities_equal_scipys(density):
+    reward, frames = smirl_on(density=density), np.random.default_rng(0).random((30, 2)) * [0.05, 4]
+    rewards, state = play(reward, frames)
+    x = reward.vae.mean(torch.tensor(frames).float()).detach().double().numpy() if reward.vae else frames
+
+    def deviation(seen):
+        return np.sqrt(np.maximum(seen.var(0) + 0.1 / len(seen), 0.01))
+
+    expected = [stats.norm.logpdf(x[t], x[:t].mean(0), deviation(x[:t])).sum() for t in range(1, 30)]
+    np.testing.assert_allclose(rewards, expected, rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(reward.observe(state)[0, :-1], [*x.mean(0), *deviation(x)], atol=1e-5)
+
+
+def test_a_gaussian_death_costs_the_mean_log_density_of_uniform_noise():
+    rewards, _ = play(smirl_on(), [[0.2, 0.9], [0, 0]], deaths=[1])
+    noise = (np.arange(10_000)[:, None] + 0.5) / 10_000
+    assert rewards[0] == pytest.approx(stats.norm.logpdf(noise, [0.2, 0.9], 0.1**0.5).sum(1).mean(), rel=1e-4)
+
+
+def test_images_are_shrunk_in_grey():
+    reward = smirl_on({"id": "toys.py:Mixed", "observation_keys": ["picture"]}, image_size=[3, 2])
+    picture = torch.zeros(1, 24, 24, 3, dtype=torch.uint8)
+    picture[0, :8, :12, 0] = 255
+    state = reward.begin({"picture": picture}, torch.Generator())
+    np.testing.assert_allclose(reward.picture(state[0]), [[1 / 3, 0], [0, 0], [0, 0]], atol=1e-6)
+
+
+@pytest.mark.parametrize(("frozen", "second"), [(False, (2 + 1) / 6), (True, 2 / 5)])
+def test_prior_data_counts_as_so_many_samples(tmp_path, frozen, second):
+    np.save(tmp_path / "states.npy", [[1, 1], [0, 1]])
+    prior = {"prior": str(tmp_path / "states.npy"), "prior_count": 4, "frozen": frozen}
+    rewards, _ = play(smirl_on(density="bernoulli", features=[0], **prior), [[0], [1], [1]])
+    assert rewards == pytest.approx([math.log(2 / 5), math.log(second)])
+
+
+@pytest.mark.parametrize(("states", "message"), [([[1, 1, 1]], "3 values a row.* have 2"), ([[2, 0]], r"\[0, 1\]")])
+def test_bad_prior_data_is_refused(tmp_path, states, message):
+    np.save(tmp_path / "states.npy", states)
+    with pytest.raises(InputError, match=message):
+        smirl_on(density="bernoulli", prior=str(tmp_path / "states.npy"))
+
+
+def test_the_density_starts_anew_with_each_episode():
+    trial = trial_of("toys.py:Scripted", "random", {"smirl": {}})
+    module, collector = module_of(trial), Collector(make_batch(trial.settings.env, 2))
+    collector.reset(module, 0)
+    fragments = [collector.collect(module, length, True).fragment for length in (4, 8)]
+    rewards = np.concatenate([fragment["rewards"][:, 0, 0] for fragment in fragments])
+    frames = [[t % 2, t > 3, t / 8] for t in range(7)]
+    np.testing.assert_allclose(rewards, play(module.rewards.by_name["smirl"], frames, deaths=[3, 6])[0] * 2, rtol=1e-5)
+
+
+def test_a_passive_density_changes_nothing_that_is_learned(ray_cluster):
+    weights = []
+    for watcher in ({}, {"smirl": {"weight": 0, "observe": False}}):
+        with trained(
+            trial_of("CartPole-v1", {"name": "ppo", "train_batch_size": 256}, {"task": {}} | watcher), 768
+        ) as run:
+            weights.append({name: w for name, w in run.get_weights().items() if not name.startswith("rewards.")})
+            assert ("eval/reward/smirl" in measure(run, 2)) == bool(watcher)
+    torch.testing.assert_close(*weights)
+
+
+QUICK = {
+    "ppo": ({"name": "ppo", "lr": 3e-3, "train_batch_size": 512, "num_epochs": 4}, 6000),
+    "dqn": ({"name": "dqn", "hiddens": [32], "lr": 3e-3, "tau": 0.05, "epsilon": 0.2}, 5000),
+    "fhq": ({"name": "fhq", "hiddens": [32], "lr": 3e-3, "horizon": 16, "epsilon": 0.2}, 5000),
+}
+
+
+@pytest.mark.parametrize("algorithm", QUICK)
+@pytest.mark.parametrize("task", [{}, {"task": {}}], ids=["alone", "with_task"])
+@pytest.mark.parametrize(("density", "scale"), [("bernoulli", None), ("gaussian", None), ("gaussian", 1e4)])
+def test_quitting_is_no_escape_from_surprise(ray_cluster, algorithm, task, density, scale):
+    env = {"id": "toys.py:Quitting", "kwargs": {"scale": scale, "pay": -0.1}}
+    settings, steps = QUICK[algorithm]
+    settings = settings | {"normalize_observations": True}
+    with trained(trial_of(env, settings, {"smirl": {"density": density}} | task), steps) as run:
+        assert measure(run, 50)["eval/quit"] <= 0.1
+
+
+def test_a_replayed_tetris_death_keeps_its_cost(ray_cluster):
+    algorithm = {"name": "dqn", "hiddens": [8]}
+    with trained(trial_of("rl_service/Tetris-v0", algorithm, {"smirl": {"density": "bernoulli"}}), 900) as run:
+        [learner] = run.call_learners(lambda learner: learner)
+        windows = learner.replay.sample(2000, 1, np.random.default_rng(0))
+        batch, died = learner.prepare_batch(windows), learner.replay.read("died", windows.last_step)
+    theta = batch["inputs"]["vector"][died, 41:82].clamp(1e-4, 1 - 1e-4)
+    moments = learner.rewards.mixer.moments
+    assert died.sum() > 100
+    cost = 0.5 * (theta.log() + (1 - theta).log()).sum(1)
+    torch.testing.assert_close(batch["reward"][died], (cost - moments.mean) / moments.std)
+    assert (batch["discount"][died] > 0).all() and (batch["next_inputs"]["vector"][died, :40] == 0).all()
+
+
+def test_the_vae_bounds_the_age_of_replay(ray_cluster):
+    with trained(trial_of("toys.py:Toy", "dqn", {"smirl": {"density": "vae", "max_replay_age": 4000}})) as run:
+        assert run.call_learners(lambda learner: learner.replay.size) == [4000]
+
+
+def test_each_arms_reward_sum_is_described():
+    spec = {"env": {"id": "CartPole-v1"}, "algorithm": {"name": "ppo"}, "stop": {"env_steps": 1}}
+    [trial] = experiment_of(spec | {"rewards": {"task": None, "smirl": {"weight": 0.5}}}).trials
+    assert trial.settings.reward_sum() == "0.5 x standardize(smirl) + task"
