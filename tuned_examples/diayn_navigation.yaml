@@ -23,3 +23,6 @@ variants:
 claims:
   - {metric: diayn/accuracy, variant: diayn, above: 0.9, seeds: all}
   - {metric: diayn/accuracy, variant: hallway, above: 0.9, seeds: all}
+figures:
+  - {arrays: skill_paths, title: Paths of the skills}
+  - {curves: [diayn/accuracy, diayn/coverage]}

@@ -28,3 +28,6 @@ claims:
   - {metric: weights/w8, variant: fhtd, above: -3.38511, below: -3.38412}
   - {metric: weights/range, variant: fhtd, below: 5e-4}
   - {metric: runs/largest_weight, variant: td, above: 1e20}
+figures:
+  - {arrays: weights, title: Weight trajectories}
+  - {curves: [runs/value_error], log_y: true, title: Error in the values}

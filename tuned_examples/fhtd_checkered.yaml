@@ -10,3 +10,6 @@ stop: {env_steps: 2000}
 variants:
   n_step: {algorithm: {n_step: {grid_search: [1, 2, 4, 8, 16, 32]}}}
   lambda: {algorithm: {lambda_: {grid_search: [0.25, 0.5, 0.75, 0.9, 1]}}}
+figures:
+  - {sweep: algorithm.lr, metric: runs/mean_value_error, variants: [n_step], title: n-step FHTD}
+  - {sweep: algorithm.lr, metric: runs/mean_value_error, variants: [lambda], title: FHTD(lambda)}

@@ -14,3 +14,5 @@ variants:
       name: q_learning
       gamma: {grid_search: [0.875, 0.938, 0.969, 0.979]}
       lr: *step_sizes
+figures:
+  - {sweep: algorithm.lr, metric: episode/length, title: Mean episode length over 100 episodes}

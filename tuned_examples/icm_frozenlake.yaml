@@ -16,11 +16,16 @@ algorithm:
   num_epochs: 4
   entropy_coeff: 0.01
 resources: {num_envs_per_env_runner: 32}
-evaluation: {episodes: 1}
+evaluation: {episodes: 1, video: false}
 stop: {env_steps: 3.9e5}
-seeds: 2
+seeds: 5
 variants:
   icm: {rewards: {task: {}, icm: {feature_size: 32, hiddens: [64], normalize: scale, weight: 0.1, detach_features: true}}}
   rnd: {rewards: {task: {}, rnd: {feature_size: 32, hiddens: [64, 64], weight: 0.1}}}
   count: {rewards: {task: {}, count: {weight: 0.1}}}
   none: {}
+claims:
+  - {metric: eval/task_return, variant: icm, above: 1, seeds: 4, by_env_steps: 3.9e5}
+  - {metric: eval/task_return, variant: none, below: 0, seeds: all}
+figures:
+  - {curves: [eval/task_return, episode/task_return]}

@@ -1,0 +1,71 @@
+"""The rows of the race. Peers read the same settings, so networks, batches and updates per step are equal."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Workload:
+    env: str
+    algorithm: dict[str, Any]
+    num_envs: int
+    warm_up_steps: int
+    """Not timed. They cover the first updates, and a peer's compilation."""
+    timed_steps: int
+    """For us. Each slower peer times a share of them."""
+    peers: tuple[str, ...] = ("sb3", "sbx", "rllib")
+    frame_stack: int = 1
+    rewards: dict[str, Any] = field(default_factory=lambda: {"task": {}})
+    our_variants: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Further entries of ours, each with its changes to the algorithm."""
+
+
+_PPO = {
+    "name": "ppo",
+    "hiddens": [64, 64],
+    "train_batch_size": 2048,
+    "minibatch_size": 256,
+    "num_epochs": 4,
+    "lr": 3e-4,
+    "normalize_observations": False,
+}
+_Q = {"train_batch_size": 32, "lr": 1e-4, "epsilon": 0.1, "num_steps_sampled_before_learning_starts": 512}
+_DQN = _Q | {"name": "dqn", "double_q": False, "tau": 1, "target_network_update_freq": 1000}
+_LANDER = {"hiddens": [256, 256], "updates_per_env_step": 1}
+_BFLOAT16 = {"bfloat16": {"precision": "bfloat16"}}
+
+WORKLOADS = {
+    "dqn_lunarlander": Workload("LunarLander-v3", _DQN | _LANDER, 8, 2048, 12_288),
+    "fhq_lunarlander": Workload("LunarLander-v3", _Q | _LANDER | {"name": "fhq", "horizon": 64}, 8, 2048, 8192, ()),
+    "ppo_cartpole": Workload("CartPole-v1", _PPO, 8, 81_920, 245_760),
+    "ppo_cheetah": Workload("HalfCheetah-v5", _PPO, 8, 40_960, 122_880),
+    "sac_cheetah": Workload(
+        "HalfCheetah-v5",
+        {"name": "sac", "hiddens": [256, 256], "train_batch_size": 256, "updates_per_env_step": 1, "lr": 3e-4}
+        | {"num_steps_sampled_before_learning_starts": 512},
+        1,
+        896,
+        1792,
+        our_variants=_BFLOAT16,
+    ),
+    "dqn_atari": Workload(
+        "ALE/Pong-v5",
+        _DQN | {"hiddens": [512], "updates_per_env_step": 0.25, "replay_capacity": 10_000},
+        8,
+        1024,
+        2048,
+        peers=("sb3",),
+        frame_stack=4,
+        our_variants=_BFLOAT16,
+    ),
+    "trpo_cheetah": Workload("HalfCheetah-v5", _PPO | {"name": "trpo", "lr": 1e-3}, 8, 20_480, 81_920, ("sb3",)),
+    "ppo_icm_cartpole": Workload(
+        "CartPole-v1",
+        _PPO,
+        8,
+        12_288,
+        49_152,
+        peers=("rllib",),
+        rewards={"task": {}, "icm": {"feature_size": 288, "hiddens": [256]}},
+    ),
+}
