@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from rl_service import privacy
 
 if TYPE_CHECKING:
-    from rl_service.api import evaluate, export, load_policy, results, tune
+    from rl_service.api import evaluate, export, imitate, load_policy, results, tune
 
-__all__ = ["evaluate", "export", "load_policy", "results", "tune"]
+__all__ = ["evaluate", "export", "imitate", "load_policy", "results", "tune"]
 
 privacy.switch_off_telemetry()
 

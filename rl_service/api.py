@@ -12,7 +12,7 @@ from rl_service.errors import InputError
 from rl_service.launch.launcher import Destination, launch
 from rl_service.launch.session import cluster_address
 from rl_service.policy.frames import episode_frames, is_drawable
-from rl_service.policy.video import VIDEO_SUFFIXES, rendering_faults, wants_video, write_video
+from rl_service.policy.video import VIDEO_SUFFIXES, rendering_faults, short_video, wants_video, write_video
 from rl_service.report.results import read_results, require_results
 from rl_service.spec.load import Options, load_experiments
 from rl_service.spec.trial import Experiment
@@ -22,7 +22,7 @@ from rl_service.tracking.store import Tracking
 from rl_service.tracking.summary import attach_summary
 
 if TYPE_CHECKING:
-    from rl_service.policy.load import Policy, RewardOverrides
+    from rl_service.policy.load import Policy, RewardOverrides, TrainedRun
     from rl_service.report.build import Report
 
 PathLike = str | os.PathLike[str]
@@ -110,11 +110,7 @@ def evaluate(
     settings = trained.trial.settings
     explore = settings.evaluation.explore if explore is None else explore
     if video_file:
-        if not is_drawable(settings.env):
-            raise InputError(f"{settings.env.id} has no rgb_array render mode, so it cannot be filmed")
-        if faults := rendering_faults([trained.trial]):
-            raise InputError(faults[0])
-        write_video(video_file, *episode_frames(trained.module, settings.env, seed, explore, trained.env_steps))
+        _film(trained, video_file, seed, explore)
     played = play.play(trained, episodes or settings.evaluation.episodes, seed, explore, bool(states_file))
     if states_file:
         play.save_states(states_file, trained, played)
@@ -139,6 +135,36 @@ def export(
 
     metadata = {"run": str(trained), "env": redact(trained.trial.settings.env.model_dump_json(exclude_defaults=True))}
     return export_onnx(trained.module, onnx_file, metadata)
+
+
+def imitate(
+    run: PathLike,
+    states: PathLike,
+    step: int | None = None,
+    *,
+    seed: int = 0,
+    video: PathLike | None = None,
+    output: PathLike | None = None,
+) -> pd.DataFrame:
+    """One row for each skill of a DIAYN run, with the most like the expert's `states` first.
+
+    That one is filmed, by default into the output's reports. `attrs["video"]` says where, or is None.
+    """
+    video_file = _destination(video, VIDEO_SUFFIXES) if video else None
+    trained = load_policy(run, step, output=output).run
+    from rl_service.policy.imitate import rank_skills
+
+    ranking = rank_skills(trained, Path(states).expanduser(), seed)
+    ranking.attrs = {"run": str(trained), "video": video_file}
+    chosen = load_policy(run, step, skill=int(ranking.index[0]), output=output).run
+    trial = chosen.trial
+    if video_file:
+        _film(chosen, video_file, seed, trial.settings.evaluation.explore)
+    elif is_drawable(trial.settings.env) and not rendering_faults([trial]):
+        name = f"{trial.identity}-{chosen.env_steps}-skill{ranking.index[0]}-seed{seed}.mp4"
+        ranking.attrs["video"] = place = output_location(output) / "reports" / "imitations" / name
+        place.write_bytes(short_video(trial, chosen.module, chosen.env_steps, seed))
+    return ranking
 
 
 def tune_experiments(experiments: list[Experiment], destination: Destination, fresh: bool = False) -> int:
@@ -196,6 +222,15 @@ def _warn_if_videos_will_fail(experiments: list[Experiment], output: Location, f
         print(
             f"{fault}\nTraining goes on without its videos. `evaluation: {{video: false}}` silences this.", flush=True
         )
+
+
+def _film(run: "TrainedRun", file: Path, seed: int, explore: bool) -> None:
+    env = run.trial.settings.env
+    if not is_drawable(env):
+        raise InputError(f"{env.id} has no rgb_array render mode, so it cannot be filmed")
+    if faults := rendering_faults([run.trial]):
+        raise InputError(faults[0])
+    write_video(file, *episode_frames(run.module, env, seed, explore, run.env_steps))
 
 
 def _destination(file: PathLike, suffixes: Sequence[str]) -> Path:

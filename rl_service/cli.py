@@ -48,6 +48,17 @@ def _export(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _imitate(arguments: argparse.Namespace) -> int:
+    from rl_service.api import imitate
+    from rl_service.report.tables import skills_text
+
+    names = ("run", "states", "step", "seed", "video", "output")
+    ranking = imitate(**{name: getattr(arguments, name) for name in names})
+    print(skills_text(ranking))
+    print(f"Wrote {ranking.attrs['video']}" if ranking.attrs["video"] else "The env cannot be drawn here, so no video.")
+    return 0
+
+
 def _validate(arguments: argparse.Namespace) -> int:
     from rl_service.launch.plan import validate
     from rl_service.store.output import output_location
@@ -84,11 +95,12 @@ def _whole(text: str) -> int:
     return int(text)
 
 
-def _add_run_options(command: argparse.ArgumentParser) -> None:
+def _add_run_options(command: argparse.ArgumentParser, takes_skill: bool = True) -> None:
     add = command.add_argument
     add("run", metavar="RUN", help="an MLflow run id, a unique prefix of one, or a trial's folder")
     add("--step", type=_whole, metavar="N", help="the env steps of an earlier snapshot (default: the latest)")
-    add("--skill", type=_whole, metavar="N", help="fix the skill of a run with the diayn reward")
+    if takes_skill:
+        add("--skill", type=_whole, metavar="N", help="fix the skill of a run with the diayn reward")
 
 
 def _add_evaluate_options(command: argparse.ArgumentParser) -> None:
@@ -149,6 +161,14 @@ def build_parser() -> argparse.ArgumentParser:
     export = command("export", _export, "write a trained policy as ONNX")
     _add_run_options(export)
     export.add_argument("file", metavar="FILE", help="ends in .onnx")
+
+    imitate = command("imitate", _imitate, "find the skill of a DIAYN run that is most like an expert")
+    _add_run_options(imitate, takes_skill=False)
+    imitate.add_argument("states", metavar="STATES", help="the expert's observations, as .npy or CSV")
+    imitate.add_argument("--seed", type=_whole, default=0, metavar="N", help="of the skills' episodes (default: 0)")
+    imitate.add_argument(
+        "--video", metavar="FILE", help="of the chosen skill, as .mp4 or .gif (default: in DIR/reports)"
+    )
 
     ui = command("ui", _ui, "serve the MLflow dashboard on loopback")
     ui.add_argument("--port", type=_positive, default=5000, help="default: 5000")

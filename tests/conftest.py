@@ -1,10 +1,12 @@
 import os
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
 from rl_service.launch.session import prepare_environment, ray_session
+from tests.lab import Lab
 
 for name in ("RAY_ADDRESS", "RL_SERVICE_OUTPUT", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
@@ -30,3 +32,9 @@ def cli(tmp_path):
         return result
 
     return run
+
+
+@pytest.fixture
+def lab(tmp_path):
+    with closing(Lab(tmp_path)) as lab:
+        yield lab

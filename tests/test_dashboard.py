@@ -22,7 +22,7 @@ from tests.helpers import write_spec
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium: apt-get install chromium")
 
-PATIENCE_MS = 120_000
+PATIENCE_MS = 60_000
 ODD_NAME = "=<b>ж</b>"
 SPEC = {
     "description": "SMiRL plays <b>Tetris</b> *briefly*.",
@@ -120,6 +120,7 @@ def test_the_dashboard_shows_the_runs_a_curve_a_video_and_the_report(tuned, dash
     page.goto(f"{dashboard}/runs")
     for name in tuned.runs:
         expect(page.get_by_text(name, exact=True).first).to_be_visible()
+    expect(page.get_by_text(SPEC["description"])).to_be_visible()
     page.screenshot(path=tuned.folder / "runs.png")
 
     run_page = f"{dashboard}/runs/{tuned.runs['smirl/seed=0'].info.run_id}"

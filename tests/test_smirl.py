@@ -10,6 +10,7 @@ from rl_service.errors import InputError
 from rl_service.rewards import Transitions
 from rl_service.rollout.collector import Collector
 from tests.helpers import experiment_of, measure, module_of, trained, trial_of
+from tests.recorded import train
 
 
 def smirl_on(env="toys.py:Toy", **settings):
@@ -141,3 +142,26 @@ def test_each_arms_reward_sum_is_described():
     spec = {"env": {"id": "CartPole-v1"}, "algorithm": {"name": "ppo"}, "stop": {"env_steps": 1}}
     [trial] = experiment_of(spec | {"rewards": {"task": None, "smirl": {"weight": 0.5}}}).trials
     assert trial.settings.reward_sum() == "0.5 x standardize(smirl) + task"
+
+
+def test_a_convolutional_vae_learns_to_tell_pictures_apart(ray_cluster):
+    env = {"id": "toys.py:Mixed", "observation_keys": ["picture"]}
+    smirl = {"density": "vae", "convolutional": True, "latent_size": 4, "image_size": [12, 10], "lr": 3e-3}
+    with trained(
+        trial_of(env, {"name": "ppo", "train_batch_size": 256, "minibatch_size": 32}, {"smirl": smirl}), 1000
+    ) as run:
+        reward = run.env_runner.module.rewards.by_name["smirl"]
+        pictures = reward.features({"picture": torch.from_numpy(run.sample(4).fragment["obs"]["picture"][0])})
+    with torch.no_grad():
+        error = (reward.vae.decoder(reward.vae.mean(pictures)) - pictures).square().mean()
+    assert error < 0.1 * (pictures - 1 / 3).square().mean()
+    with pytest.raises(InputError, match="convolutional: needs one image"):
+        trial_of("toys.py:Toy", "ppo", {"smirl": smirl})
+
+
+def test_the_haunted_house_maps_the_latest_evaluation(ray_cluster, tmp_path):
+    spec = {"env": {"id": "rl_service/HauntedHouse-v0"}, "algorithm": {"name": "noop"}, "stop": {"env_steps": 2048}}
+    visits = train(tmp_path, smoke=False, evaluation={"episodes": 3, "video": False}, **spec).arrays()["visits"][
+        "counts"
+    ]
+    assert visits.sum() == visits[1:3, 1:4].sum() == 3 * 200

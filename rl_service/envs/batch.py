@@ -34,6 +34,7 @@ class Step(NamedTuple):
 class EnvBatch(ABC):
     spaces: Spaces
     num_envs: int
+    envs: Any
 
     @abstractmethod
     def reset(self, seed: int) -> Arrays: ...
@@ -43,6 +44,11 @@ class EnvBatch(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def visit_maps(self) -> list[np.ndarray]:
+        """The arrays in which envs count their steps by place, if they keep one as `visits`."""
+        envs = [env.unwrapped for env in (self.envs if isinstance(self.envs, list) else [self.envs])]
+        return [env.visits for env in envs if np.ndim(getattr(env, "visits", None)) == 2]
 
 
 class SerialBatch(EnvBatch):

@@ -69,6 +69,7 @@ class BatchedHauntedHouse(BatchedEnv):
         self.enemies = np.zeros((self.num_envs, enemies), np.int64)
         self.caught = np.zeros(self.num_envs)
         self.reached_safe_room = np.zeros(self.num_envs, bool)
+        self.visits = np.zeros((SIDE, SIDE))
         self._views = self.everyone[:, None] * self.planes[0].size + _SEEN
 
     def restart(self, envs: np.ndarray) -> None:
@@ -96,6 +97,7 @@ class BatchedHauntedHouse(BatchedEnv):
             self.enemies[catching] = self._cells_far_from(self.agents[catching.nonzero()[0]])
         self.planes[envs, ENEMIES, self.enemies] = 1
         self.caught += died
+        np.add.at(self.visits, (_ROW[self.agents], _COLUMN[self.agents]), 1)
         self.reached_safe_room |= _COLUMN[self.agents] > DOOR_COLUMN
         return np.where(died, CAUGHT_REWARD, 0.0), np.zeros(self.num_envs, bool), {"died": died}
 
@@ -137,3 +139,7 @@ class BatchedHauntedHouse(BatchedEnv):
 class HauntedHouse(BatchOfOne):
     rules_class = BatchedHauntedHouse
     noop_action = STAY
+
+    @property
+    def visits(self) -> np.ndarray:
+        return self.rules.visits  # type: ignore[attr-defined]

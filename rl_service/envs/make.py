@@ -17,6 +17,7 @@ from rl_service.errors import InputError, SettingError, suggest
 
 # Importing these registers their ids.
 _FAMILIES = {"ale/": "ale_py", "vizdoom": "vizdoom.gymnasium_wrapper", "minigrid-": "minigrid"}
+_OUR_WRAPPERS = {"PickSkills": "rl_service.envs.skills:PickSkills"}
 _ATARI = {"entry_point": "rl_service.envs.atari:Atari", "vector_entry_point": "rl_service.envs.atari:BatchedAtari"}
 
 
@@ -81,10 +82,10 @@ def _attribute(env: gym.Env, name: str) -> Any:
 
 
 def _find_wrapper(name: str) -> Any:
-    if ":" in name:
-        return plugins.load(name)
+    if ":" in name or name in _OUR_WRAPPERS:
+        return plugins.load(_OUR_WRAPPERS.get(name, name))
     if name not in gym.wrappers.__all__:
-        raise InputError(f"unknown wrapper '{name}'. {suggest(name, gym.wrappers.__all__)}")
+        raise InputError(f"unknown wrapper '{name}'. {suggest(name, [*gym.wrappers.__all__, *_OUR_WRAPPERS])}")
     return getattr(gym.wrappers, name)
 
 

@@ -10,7 +10,7 @@ from rl_service.settings import Count, Settings
 
 class WrapperSettings(Settings):
     id: str
-    """A class in `gymnasium.wrappers`, `package.module:Name`, or `file.py:Name` beside the spec."""
+    """`PickSkills`, a class in `gymnasium.wrappers`, `package.module:Name`, or `file.py:Name` beside the spec."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Passed to the wrapper, after the env."""
 
@@ -37,4 +37,5 @@ class EnvSettings(Settings):
     """Entries that hold category codes rather than amounts, with the number of codes. MiniGrid needs none."""
 
     def named_files(self) -> list[str]:
-        return plugins.files_of([self.id, *(wrapper.id for wrapper in self.wrappers)])
+        policies = [str(w.kwargs["policy"]) for w in self.wrappers if w.id == "PickSkills" and "policy" in w.kwargs]
+        return plugins.files_of([self.id, *(wrapper.id for wrapper in self.wrappers)]) + policies

@@ -44,7 +44,11 @@ class Examiner:
         started, env_steps, settings = time.perf_counter(), self.algorithm.env_steps, self.settings.evaluation
         seed = derive_seed(self.trial.seed, "evaluation", env_steps)
         arguments = (self.module, self.envs, settings.episodes, seed, settings.explore, env_steps)
-        metrics, diagnosis = evaluate(*arguments).metrics, diagnose(*arguments)
+        earlier = sum(self.envs.visit_maps())
+        metrics = evaluate(*arguments).metrics
+        if maps := self.envs.visit_maps():
+            self._write_arrays({"visits": {"kind": "map", "counts": sum(maps) - earlier}})
+        diagnosis = diagnose(*arguments)
         self._write_arrays(diagnosis.arrays | self._extend_series(diagnosis.series, env_steps))
         Snapshots(self.folder).save(env_steps, self.algorithm.get_weights())
         self.algorithm.seconds["evaluate"] += time.perf_counter() - started

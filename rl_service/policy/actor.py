@@ -18,8 +18,10 @@ class Actor:
         self.generator = torch.Generator().manual_seed(derive_seed(seed, "policy"))
         self.reset()
 
-    def reset(self) -> None:
+    def reset(self, first_states: Tensors | None = None) -> None:
+        """`first_states` replaces, by reward, the [1, width] state with which the episode begins."""
         self.memory: Tensors | None = None
+        self._first_states = first_states or {}
 
     @torch.inference_mode()
     def see(self, observation: Any, died: bool = False) -> Tensors:
@@ -31,7 +33,7 @@ class Actor:
             if frames[name].shape[1:] != part.shape:
                 raise ValueError(f"'{name}' should have the shape {part.shape}, not {tuple(frames[name].shape[1:])}")
         if self.memory is None:
-            self.memory = functions.begin(frames, self.generator)
+            self.memory = functions.begin(frames, self.generator) | self._first_states
         else:
             self.memory = functions.advance(self.memory, frames, torch.tensor([bool(died)]))
         return functions.observe(self.memory, frames)

@@ -17,6 +17,7 @@ from rl_service.envs.settings import EnvSettings
 from rl_service.policy.actor import Actor
 
 _MOST_FRAMES_PER_S = 25
+_MOST_TILES, _MOST_TILES_PER_S, _TILE_HEIGHT = 25, 10, 144
 _SMALLEST_SIDE, _LARGEST_SIDE = 240, 400
 _MARGIN, _CAPTION_HEIGHT, _BACKGROUND = 8, 22, 245
 
@@ -57,23 +58,57 @@ def episode_frames(
     max_length_s: float = 60.0,
     max_work_s: float = math.inf,
 ) -> Clip:
-    """One episode in real time, cut short once it is `max_length_s` long or has taken `max_work_s` to draw."""
+    """One episode in real time, cut short once it is `max_length_s` long or has taken `max_work_s` to draw.
+
+    A policy with skills plays one episode with each, side by side, and may take longer over them.
+    """
     actor = Actor(module, explore, seed, env_steps)
+    starts = _starts_to_show(module)
     with make_drawing_env(env) as playing, torch.random.fork_rng(devices=[]):
         steps_per_s = playing.metadata.get("render_fps") or _MOST_FRAMES_PER_S
-        stride = math.ceil(steps_per_s / _MOST_FRAMES_PER_S)
-        inputs = actor.see(playing.reset(seed=seed)[0])
-        frames = [_draw(playing, actor)]
-        deadline = time.monotonic() + max_work_s
-        for step in count(1):
-            observation, _, terminated, truncated, info = playing.step(actor.choose(inputs))
-            inputs = actor.see(observation, info.get("died", False))
-            ends = terminated or truncated or step >= max_length_s * steps_per_s or time.monotonic() > deadline
-            if ends or step % stride == 0:
-                frames.append(_draw(playing, actor))
-            if ends:
-                break
-    return Clip(frames, steps_per_s / stride)
+        stride = math.ceil(steps_per_s / (_MOST_TILES_PER_S if starts else _MOST_FRAMES_PER_S))
+        most_steps = max_length_s * steps_per_s
+        if not starts:
+            return Clip(_play(playing, actor, seed, stride, most_steps, max_work_s), steps_per_s / stride)
+        tiles = []
+        for number, start in enumerate(starts):
+            actor.reset(start)
+            frames = _play(playing, actor, seed, stride, most_steps, max_work_s / math.sqrt(len(starts)))
+            tiles.append([_captioned(_resize(frame, _TILE_HEIGHT), f"skill {number}") for frame in frames])
+    return Clip(_side_by_side(tiles), steps_per_s / stride)
+
+
+def _starts_to_show(module: Any) -> list[dict[str, torch.Tensor]]:
+    for name, reward in module.rewards.stateful.items():
+        if (states := reward.states_to_try(at_start=False)) is not None:
+            return [{name: state[None]} for state in states[:_MOST_TILES]]
+    return []
+
+
+def _play(env: gym.Env, actor: Actor, seed: int, stride: int, most_steps: float, max_work_s: float) -> list[np.ndarray]:
+    inputs = actor.see(env.reset(seed=seed)[0])
+    frames = [_draw(env, actor)]
+    deadline = time.monotonic() + max_work_s
+    for step in count(1):
+        observation, _, terminated, truncated, info = env.step(actor.choose(inputs))
+        inputs = actor.see(observation, info.get("died", False))
+        ends = terminated or truncated or step >= most_steps or time.monotonic() > deadline
+        if ends or step % stride == 0:
+            frames.append(_draw(env, actor))
+        if ends:
+            break
+    return frames
+
+
+def _side_by_side(clips: list[list[np.ndarray]]) -> list[np.ndarray]:
+    """A clip that ends early holds its last frame."""
+    columns = math.ceil(math.sqrt(len(clips)))
+    clips = clips + [[np.full_like(clips[0][0], _BACKGROUND)]] * (-len(clips) % columns)
+    rows = [clips[first : first + columns] for first in range(0, len(clips), columns)]
+    return [
+        np.vstack([np.hstack([clip[min(t, len(clip) - 1)] for clip in row]) for row in rows])
+        for t in range(max(map(len, clips)))
+    ]
 
 
 def _draw(env: gym.Env, actor: Actor) -> np.ndarray:

@@ -56,7 +56,7 @@ def record_trial_video(trial: Trial, folder: TrialFolder, module: Any, env_steps
             return
         video.delete()
         note.write_bytes(crashed)
-        video.write_bytes(_film(trial, module, env_steps))
+        video.write_bytes(short_video(trial, module, env_steps, derive_seed(trial.seed, "video")))
         note.delete()
     except Exception as error:
         logger.warning("no video was recorded: %s", _explain(error))
@@ -64,8 +64,8 @@ def record_trial_video(trial: Trial, folder: TrialFolder, module: Any, env_steps
             note.write_bytes(f"{_explain(error)}\n".encode())
 
 
-def _film(trial: Trial, module: Any, env_steps: int) -> bytes:
-    seed, explore = derive_seed(trial.seed, "video"), trial.settings.evaluation.explore
+def short_video(trial: Trial, module: Any, env_steps: int, seed: int) -> bytes:
+    explore = trial.settings.evaluation.explore
     clip = episode_frames(
         module, trial.settings.env, seed, explore, env_steps, _TRIAL_VIDEO_LENGTH_S, _TRIAL_VIDEO_WORK_S
     )

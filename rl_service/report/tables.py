@@ -116,3 +116,12 @@ def episodes_table(episodes: pd.DataFrame) -> Table:
         rows.append([f"eval/{name}", text.with_stderr(*estimate[:2]), text.interval(estimate.interval), *extremes])
     title = f"{episodes.attrs['run']}, {'sampled' if episodes.attrs['explore'] else 'greedy'}, {len(episodes)} episodes"
     return Table(title, ["metric", "mean ± s.e.", "95% interval", "min", "max"], rows)
+
+
+def skills_text(ranking: pd.DataFrame) -> str:
+    """For the result of `imitate`."""
+    rows = [[str(skill), *map(text.number, values)] for skill, *values in ranking.itertuples()]
+    table = Table(ranking.attrs["run"], ["skill", "summed log q", "distance", "task return"], rows)
+    chosen, at_random = map(text.number, (ranking["distance"].iloc[0], ranking["distance"].mean()))
+    verdict = f"Skill {ranking.index[0]} follows the expert at a distance of {chosen}. A random skill: {at_random}."
+    return f"{table.as_text(len(rows))}\n{verdict}"

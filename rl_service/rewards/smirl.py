@@ -38,6 +38,8 @@ class SMiRLSettings(RewardSettings):
     """VAE: the number of latent features."""
     hiddens: list[Count] = [128, 64]  # noqa: RUF012
     """VAE: the encoder's layers. The decoder mirrors them."""
+    convolutional: bool = False
+    """VAE: puts convolutions before those layers. The reward must then see one image and nothing else."""
     kl_weight: NonNegative = 0.1
     """VAE: the weight of the KL term against the summed squared error."""
     max_replay_age: Count = 50_000
@@ -48,7 +50,9 @@ class SMiRLSettings(RewardSettings):
         if self.density == "bernoulli":
             self.refuse_unused(["prior_variance", "min_variance"], "on a Bernoulli density")
         if self.density != "vae":
-            self.refuse_unused(["latent_size", "hiddens", "kl_weight", "max_replay_age"], "without a VAE")
+            self.refuse_unused(
+                ["latent_size", "hiddens", "convolutional", "kl_weight", "max_replay_age"], "without a VAE"
+            )
         if self.prior is None:
             self.refuse_unused(["prior_count", "frozen"], "without a prior")
         return self
@@ -74,7 +78,7 @@ class SMiRL(Reward):
         low, high = self.features.low, self.features.high
         self.vae = None
         if settings.density == "vae":
-            self.vae = VAE(self.features.width, settings.hiddens, settings.latent_size)
+            self.vae = VAE(self.features.width, settings.hiddens, settings.latent_size, self._picture_size())
             self.max_replay_age = settings.max_replay_age
             low, high = torch.full((2, settings.latent_size), torch.inf) * torch.tensor([[-1], [1]])
         self.density = self._make_density(low, high)
@@ -125,6 +129,14 @@ class SMiRL(Reward):
 
     def _encode(self, features: Tensor) -> Tensor:
         return self.vae.mean(features) if self.vae else features
+
+    def _picture_size(self) -> tuple[int, int] | None:
+        if not self.settings.convolutional:
+            return None
+        if len(self.features.images) != 1 or self.features.others.width:
+            raise SettingError("convolutional", "needs one image and nothing else. Pick it with `features`.")
+        [image] = self.features.images.values()
+        return image.height, image.width
 
     def _make_density(self, low: Tensor, high: Tensor) -> Density:
         if self.settings.density != "bernoulli":

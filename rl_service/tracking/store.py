@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shutil
 import tempfile
 import uuid
@@ -82,8 +83,13 @@ class Tracking:
         # Without the kind, the dashboard opens on its pages for language models.
         client.set_experiment_tag(identifier, "mlflow.experimentKind", "custom_model_development")
         if description:
-            client.set_experiment_tag(identifier, "mlflow.note.content", description[:5000])
+            client.set_experiment_tag(identifier, "mlflow.note.content", _as_markdown(description)[:5000])
         return identifier
+
+
+def _as_markdown(text: str) -> str:
+    """The dashboard renders notes as Markdown with HTML, and a description is plain text."""
+    return re.sub(r"[\\`*_\[\]<>&#~|!]|^\s*[-+=]", lambda mark: f"&#{ord(mark[0][-1])};", text, flags=re.MULTILINE)
 
 
 def _create_database(file: str) -> None:
