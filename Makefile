@@ -13,7 +13,7 @@ test: .venv/installed
 test-slow: .venv/installed
 	$(BIN)/pytest -m slow
 
-test-cluster: .venv/installed
+test-cluster: .venv/installed-cluster
 	$(BIN)/pytest -m cluster
 
 lint: .venv/installed
@@ -34,6 +34,6 @@ reproduce: .venv/installed
 	$(INSTALL) --editable '.[test]'
 	touch $@
 
-.venv/installed-bench: .venv/installed
-	$(INSTALL) --editable '.[bench]'
+.venv/installed-%: .venv/installed
+	$(INSTALL) --editable '.[$*]'
 	touch $@

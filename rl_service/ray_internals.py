@@ -35,8 +35,8 @@ def bare_head() -> Iterator[None]:
     """
     from ray._private.node import Node
 
-    daemons = ("start_api_server", "start_monitor", "start_log_monitor")
-    with mock.patch.multiple(Node, **dict.fromkeys(daemons, lambda *args, **kwargs: None)):
+    daemons: dict[str, Any] = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
+    with mock.patch.multiple(Node, **daemons):
         yield
 
 
@@ -44,7 +44,7 @@ def bare_head() -> Iterator[None]:
 def clean_init() -> Iterator[None]:
     """Around `ray.init`, which would take SIGTERM for itself and go on using the token of an earlier session."""
     from ray._private import utils
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     AuthenticationTokenLoader.instance().reset_cache()
     with mock.patch.object(utils, "set_sigterm_handler", lambda handler: None):

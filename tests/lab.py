@@ -1,5 +1,6 @@
 """Runs the real command as a user would, and looks at what it leaves: folders, MLflow runs and processes."""
 
+import ipaddress
 import os
 import re
 import subprocess
@@ -42,6 +43,11 @@ def is_alive(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def is_loopback(text):
+    address = ipaddress.ip_address(text)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 class Command:

@@ -1,6 +1,5 @@
 """The launcher with its embedded Ray, through the real command. Launches are dear, so each shows several things."""
 
-import ipaddress
 import os
 import pty
 import re
@@ -15,7 +14,7 @@ from urllib.request import urlopen
 import pytest
 
 from rl_service.store.checkpoints import Checkpoints
-from tests.lab import BATCH, BIN, BUDGET, SMALL_PPO, noise_in, wait_until
+from tests.lab import BATCH, BIN, BUDGET, SMALL_PPO, is_loopback, noise_in, wait_until
 
 OFFLINE = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "offline"]
 
@@ -116,11 +115,6 @@ def test_faults_fail_one_trial_each_and_the_launch_keeps_to_itself(lab):
     assert {file.name for file in lab.work.iterdir()} == files | {"rl_results"}
     assert not list(lab.temporary.iterdir())
     assert {file.name for file in lab.home.iterdir()} <= {".cache", ".config"}
-
-
-def is_loopback(text):
-    address = ipaddress.ip_address(text)
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 @pytest.mark.slow

@@ -89,7 +89,7 @@ def test_a_source_that_is_missing_or_does_not_fit_is_refused(tmp_path, changes, 
 def test_a_source_that_has_not_run_is_refused(tmp_path):
     write_spec(tmp_path, spec_of("dqn"))
     job, output = job_of(tmp_path, spec_of("dqn") | {"start_from": {"spec": "spec.yaml"}})
-    with pytest.raises(InputError, match="has not finished .* Name that spec too"):
+    with pytest.raises(InputError, match=r"has not finished .* Name that spec too"):
         WarmStarts([job], output)
 
 

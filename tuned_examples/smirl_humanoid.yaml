@@ -26,3 +26,15 @@ claims:
   - {metric: eval/fell, variant: smirl, below: 0.1}
   - {metric: eval/fell, variant: random, above: 0.8}
   - {metric: eval/fell, variant: noop, above: 0.8}
+figures:
+  - {curves: [eval/fell, eval/touched_ground], title: Falls}
+profiles:
+  paper:
+    algorithm: {name: trpo, gamma: 0.95, hiddens: [256, 128], train_batch_size: 4096, max_kl: 0.2, initial_log_std: -0.5}
+    seeds: 12
+    stop: {env_steps: 1.8e6}
+    variants:
+      smirl_vae: {rewards: {smirl: {density: vae, latent_size: 32, kl_weight: 1}}}
+      icm: {rewards: {icm: {feature_size: 32, hiddens: [64], normalize: scale}}}
+      rnd: {rewards: {rnd: {}}}
+      oracle: {rewards: {task: {}}}

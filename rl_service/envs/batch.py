@@ -48,7 +48,7 @@ class EnvBatch(ABC):
     def visit_maps(self) -> list[np.ndarray]:
         """The arrays in which envs count their steps by place, if they keep one as `visits`."""
         envs = [env.unwrapped for env in (self.envs if isinstance(self.envs, list) else [self.envs])]
-        return [env.visits for env in envs if np.ndim(getattr(env, "visits", None)) == 2]
+        return [env.visits for env in envs if np.ndim(getattr(env, "visits", 0)) == 2]
 
 
 class SerialBatch(EnvBatch):
@@ -68,7 +68,7 @@ class SerialBatch(EnvBatch):
         results = [env.step(action) for env, action in zip(self.envs, each, strict=True)]
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
         # Copied before any reset, since an env may hand out one array again and again.
-        next_obs = self.spaces.stack(observations)
+        next_obs = self.spaces.stack(list(observations))
         died = np.array([info.get("died", False) for info in infos], bool) if any(infos) else self._nobody_died
         if not (any(terminated) or any(truncated)):
             return Step(next_obs, rewards, died, None)
