@@ -29,6 +29,7 @@ SPEC = {
     "env": {"id": "rl_service/Tetris-v0"},
     "algorithm": {"name": "ppo", "train_batch_size": 256, "num_epochs": 1},
     "rewards": {"smirl": {"density": "bernoulli"}},
+    "resources": {"num_envs_per_env_runner": 2},
     "evaluation": {"episodes": 2, "interval": 256},
     "stop": {"env_steps": 1024},
     "variants": {"smirl": {"seeds": 2}, ODD_NAME: {"algorithm": {"name": "random"}}},
@@ -75,6 +76,7 @@ def is_up(url):
 def page():
     # Nothing but loopback can be looked up, so the browser calls no one.
     flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--autoplay-policy=no-user-gesture-required"]
+    flags += ["--disable-background-networking", "--disable-component-update"]
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=CHROMIUM, args=flags) as browser:
         page = browser.new_page(viewport={"width": 1400, "height": 900})
         page.set_default_timeout(PATIENCE_MS)
@@ -117,7 +119,7 @@ def test_the_report_shows_a_curve_a_verdict_and_videos_with_no_other_file(tuned,
 
 
 def test_the_dashboard_shows_the_runs_a_curve_a_video_and_the_report(tuned, dashboard, page):
-    page.goto(f"{dashboard}/runs")
+    page.goto(f"{dashboard}/runs?workflowType=machine_learning")
     for name in tuned.runs:
         expect(page.get_by_text(name, exact=True).first).to_be_visible()
     expect(page.get_by_text(SPEC["description"])).to_be_visible()

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from rl_service.cli import build_parser
-from tests.helpers import experiment_of
+from rl_service.spec.load import Options, load_experiments
+from tests.helpers import experiment_of, measure, trained, write_spec
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -32,8 +33,38 @@ def test_every_command_and_option_is_on_the_commands_page():
     assert [name for name in names if f"`{name}" not in read("commands.md")] == []
 
 
-@pytest.mark.parametrize(
-    "example", re.findall(r"```yaml\n(.*?)```", read("specs.md"), re.DOTALL), ids=lambda text: text[:30]
-)
-def test_each_example_on_the_specs_page_is_a_valid_spec(example):
-    assert experiment_of(example).trials
+@pytest.mark.parametrize("page", ["specs", "smirl", "fhtd", "curiosity", "diayn", "envs", "cluster"])
+def test_each_example_is_a_valid_spec(page):
+    examples = re.findall(r"```yaml\n(.*?)```", read(f"{page}.md"), re.DOTALL)
+    assert examples and all(experiment_of(example).trials for example in examples)
+
+
+def test_the_plug_ins_on_the_extending_page_work(ray_cluster, tmp_path):
+    page = read("extending.md")
+    for name, code in re.findall(r"```python\n# (\w+\.py)\n(.*?)```", page, re.DOTALL):
+        (tmp_path / name).write_text(code)
+    [spec] = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+    [trial] = load_experiments([write_spec(tmp_path, spec)], Options())[0].trials
+    with trained(trial, 512) as run:
+        first = run.take_metrics()
+        while run.env_steps < trial.settings.stop.env_steps:
+            run.training_step()
+        last = run.take_metrics()
+        assert measure(run)["eval/success"] == 1
+    assert last["loss/disagreement"] < first["loss/disagreement"] and first["reward/disagreement"] > 0
+
+
+def test_the_stock_example_on_the_extending_page_works(ray_cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", str(tmp_path))
+    names = {}
+    exec(re.findall(r"```python\n(.*?)```", read("extending.md"), re.DOTALL)[-1], names)
+    assert names["result"]["env_runners"]["reward"]["icm"] > 0
+
+
+@pytest.mark.parametrize("page", [*DOCS.glob("*.md"), DOCS.parent / "README.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

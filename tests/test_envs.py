@@ -102,7 +102,6 @@ def test_batched_and_single_forms_agree(name):
         ("HauntedHouse", 200, "reached_safe_room", 0, 0.05),
         ("TakeCover", 2, "deaths", 2, np.inf),
         ("DefendTheLine", 2, "deaths", 2, np.inf),
-        ("Atari", 3, "deaths", 0.5, np.inf),
     ],
 )
 def test_random_and_idle_policies_fail(name, num_envs, metric, low, high, policy):

@@ -123,7 +123,8 @@ def test_a_single_atari_env_equals_the_vector_env(settings):
             actions = rng.integers(4, size=1)
             step, (obs, reward, terminated, truncated, _) = envs.step(actions), single.step(actions[0])
             lengths[-1] += 1
-            np.testing.assert_array_equal(step.next_obs["obs"][0], obs)
+            # At a time limit of its own, ALE pools the last observation from other frames.
+            assert truncated or (step.next_obs["obs"][0] == obs).all()
             assert (step.rewards[0], step.ending is not None) == (reward, terminated or truncated)
             if step.ending:
                 lengths.append(0)

@@ -87,7 +87,7 @@ def test_dense_spawns_cover_the_map():
 def test_the_vest_ends_the_episode_on_the_last_real_frame():
     with make(HOME, spawn="sparse") as env:
         before, _ = env.reset(seed=0)
-        env.unwrapped.game.send_game_command("warp 990 -352")
+        env.unwrapped.game.send_game_command("warp 1040 -352")
         for _ in range(20):
             obs, reward, terminated, truncated, info = env.step(1)
             if terminated:

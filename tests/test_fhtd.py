@@ -108,8 +108,8 @@ class TestLearning:
 
     @pytest.mark.parametrize(("n_step", "horizons"), [(1, range(1, 9)), (3, [2, 5, 8])])
     def test_the_deep_head_for_horizon_h_learns_h_across_time_limits(self, n_step, horizons):
-        algorithm = {"name": "fhq", "horizon": 8, "gamma": 1, "n_step": n_step, "hiddens": [16], "lr": 1e-2}
-        with trained(trial_of("toys.py:Forever", algorithm | {"epsilon": 1}), 4000) as run:
+        algorithm = {"name": "fhq", "horizon": 8, "gamma": 1, "n_step": n_step, "hiddens": [16], "epsilon": 1}
+        with trained(trial_of("toys.py:Forever", algorithm | {"lr": [[0, 1e-2], [14_000, 1e-4]]}), 14_000) as run:
             [values] = run.env_runner.module.q({"vector": torch.ones(1, 2)}).detach()
         np.testing.assert_allclose(values, [horizons] * 3, atol=0.05)
 

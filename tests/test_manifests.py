@@ -36,7 +36,8 @@ def closed(schema):
 def crd(plural):
     if not CRDS.exists():
         pytest.skip("needs KubeRay's CRDs")
-    versions = yaml.load(gzip.open(CRDS / f"ray.io_{plural}.yaml.gz"), yaml.CSafeLoader)["spec"]["versions"]
+    text = gzip.decompress((CRDS / f"ray.io_{plural}.yaml.gz").read_bytes())
+    versions = yaml.load(text, yaml.CSafeLoader)["spec"]["versions"]
     return closed(next(version for version in versions if version["name"] == "v1")["schema"]["openAPIV3Schema"])
 
 

@@ -11,6 +11,9 @@ class Toy(gym.Env):
     action_space = gym.spaces.Discrete(3)
     length = 10
 
+    def __init__(self, config=None):
+        """Stock RLlib passes a config."""
+
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.t, self.metrics = 0, {}

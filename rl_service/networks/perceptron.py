@@ -15,7 +15,8 @@ from torch.nn.functional import linear
 
 Activation = Literal["relu", "tanh"]
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
+# On AMD processors only oneDNN uses AVX-512. Without those instructions it is the slower kernel.
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 # Below these sizes, the faster kernels lose more in set-up than they gain.
 _ONEDNN_MULTIPLICATIONS = 1_500_000
 _BFLOAT16_MULTIPLICATIONS = 6_000_000
@@ -75,13 +76,15 @@ class _WholeStack(torch.autograd.Function):
                 gradients[2 * layer + 1] = gradient.sum(0)
             if layer or needs_input:
                 gradient = _product(gradient, ctx.weights[layer].t(), None, bfloat16)
-            if layer:
-                gradient = _relu_slope(gradient, x, 0) if is_relu else _tanh_slope(gradient, x)
+            if layer and is_relu:
+                _relu_slope(gradient, x, 0, grad_input=gradient)
+            elif layer:
+                _tanh_slope(gradient, x, grad_input=gradient)
         return None, gradient if needs_input else None, *gradients
 
 
-_relu_slope = torch.ops.aten.threshold_backward.default
-_tanh_slope = torch.ops.aten.tanh_backward.default
+_relu_slope = torch.ops.aten.threshold_backward.grad_input
+_tanh_slope = torch.ops.aten.tanh_backward.grad_input
 
 
 class Perceptron(nn.Module):

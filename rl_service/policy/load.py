@@ -69,7 +69,8 @@ def _override_rewards(trial: Trial, overrides: RewardOverrides) -> TrialSettings
                 f"{trial.name} has no '{name}' reward, so it has no {' or '.join(changes)} to set. "
                 f"Its rewards are: {', '.join(rewards)}."
             )
-        rewards[name] = rewards[name] | changes
+        # Nothing is trained here, and a reward that an override freezes would refuse its learning rate.
+        rewards[name] = {key: value for key, value in rewards[name].items() if key != "lr"} | changes
     try:
         return TrialSettings.model_validate(dict(trial.settings) | {"rewards": rewards})
     except ValidationError as error:

@@ -1,5 +1,6 @@
 """Adds rewards to a stock AlgorithmConfig, and refuses the combinations that would be silently wrong."""
 
+import functools
 from typing import Any
 
 import gymnasium as gym
@@ -55,7 +56,15 @@ def add_rewards(config: Any, rewards: dict[str, dict[str, Any]]) -> Any:
     module_spec = config.rl_module_spec
     module_spec.module_class = ModuleWithRewards
     config = config.copy(copy_frozen=False).rl_module(rl_module_spec=module_spec)
+    if uses_replay:
+        config.callbacks(on_algorithm_init=[*force_list(config.callbacks_on_algorithm_init), _replay_infos])
     return config.env_runners(env_to_module_connector=runner_connectors).learners(learner_connector=learner_connectors)
+
+
+def _replay_infos(*, algorithm: Any, **_: Any) -> None:
+    """Raw rewards travel in each step's info, which RLlib's algorithms do not ask their replay for."""
+    buffer = algorithm.local_replay_buffer
+    buffer.sample = functools.partial(buffer.sample, include_infos=True)
 
 
 def _check_config(config: Any) -> None:

@@ -9,6 +9,8 @@ from rl_service.errors import InputError
 from rl_service.tracking.store import Tracking
 
 HOST = "127.0.0.1"
+# Left to itself, MLflow opens on its pages for language models.
+_FIRST_PAGE = "#/experiments?workflowType=machine_learning"
 
 
 def serve(tracking: Tracking, port: int) -> NoReturn:
@@ -20,7 +22,7 @@ def serve(tracking: Tracking, port: int) -> NoReturn:
         socket.create_server((HOST, port)).close()
     except (OSError, OverflowError) as error:
         raise InputError(f"port {port} cannot be used: {error}. Choose another with --port.") from error
-    print(f"The dashboard is at http://{HOST}:{port}. Press Ctrl-C to stop it.", flush=True)
+    print(f"The dashboard is at http://{HOST}:{port}/{_FIRST_PAGE}\nPress Ctrl-C to stop it.", flush=True)
     # The URI goes by the environment, where other users cannot read its password.
     settings = {"MLFLOW_BACKEND_STORE_URI": tracking.uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     arguments = ["server", "--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
