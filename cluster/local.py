@@ -24,6 +24,7 @@ import psutil
 
 HOST = "127.0.0.1"
 _PATIENCE_S = 300
+_WORKER = Path(__file__).resolve().with_name("loopback_worker.py")
 _SETTINGS = {
     "RAY_AUTH_MODE": "token",
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -69,7 +70,7 @@ class LocalCluster:
             self._start_head(0 if workers else cpus)
             for number in range(1, workers + 1):
                 self._start_node(f"worker-{number}", cpus, [f"--address={HOST}:{ports['ray']}"])
-            self._wait_until(lambda: self._count_nodes() > workers and self._get("mlflow", "/health"))
+            self._wait_until(lambda: self._get("mlflow", "/health"))
         except BaseException:
             self.down()
             raise
@@ -101,7 +102,7 @@ class LocalCluster:
         options = ["--host", HOST, "--port", str(self.state["ports"]["mlflow"]), "--workers", "1"]
         options += ["--artifacts-destination", str(self.folder / "mlflow_artifacts")]
         # The URI goes by the environment, where other users cannot read its password.
-        self._start("mlflow", ["mlflow", "server", *options], {"MLFLOW_BACKEND_STORE_URI": self.state["backend"]})
+        self._start("mlflow", ["-m", "mlflow", "server", *options], {"MLFLOW_BACKEND_STORE_URI": self.state["backend"]})
 
     def _start_head(self, cpus: int) -> None:
         # A head asks cloud metadata addresses who it is, unless its HOME has this file. Jobs inherit that HOME, so
@@ -113,21 +114,26 @@ class LocalCluster:
             (home / entry.name).symlink_to(entry)
         ports = self.state["ports"]
         options = ["--head", f"--port={ports['ray']}", f"--dashboard-host={HOST}", f"--dashboard-port={ports['jobs']}"]
-        options += [f"--ray-client-server-port={ports['client']}", f"--temp-dir={self.state['scratch']}"]
+        options += [f"--ray-client-server-port={ports['client']}"]
         self._start_node("head", cpus, options, {"HOME": str(home)})
-        self._wait_until(self._count_nodes)
 
     def _start_node(self, name: str, cpus: int, options: list[str], variables: dict[str, str] | None = None) -> None:
         any_ports = ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"]
-        command = ["ray.scripts.scripts", "start", "--block", f"--num-cpus={cpus}", *any_ports, *options]
+        # Nodes that shared a folder would delete each other's copies of a job's files.
+        options = [*options, f"--temp-dir={self.state['scratch']}/{name}"]
+        program = ["-m", "ray.scripts.scripts"] if name == "head" else [str(_WORKER)]
+        command = [*program, "start", "--block", f"--num-cpus={cpus}", *any_ports, *options]
+        # One at a time, or two nodes may take the same name for their sockets.
+        before = self._count_nodes()
         self._start(name, command, variables or {})
+        self._wait_until(lambda: self._count_nodes() > before)
 
-    def _start(self, name: str, module_and_arguments: list[str], variables: dict[str, str]) -> None:
+    def _start(self, name: str, arguments: list[str], variables: dict[str, str]) -> None:
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
         environment = os.environ | _SETTINGS | self.state["environment"] | {"PATH": path} | variables
         with (self.folder / f"{name}.log").open("ab") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            command = [sys.executable, "-m", *module_and_arguments]
+            command = [sys.executable, *arguments]
             process = psutil.Popen(command, cwd=self.folder, env=environment, start_new_session=True, **streams)
         self.state["services"][name] = [process.pid, _start_of(process)]
         _write_privately(self.file, json.dumps(self.state))

@@ -165,6 +165,14 @@ class Lab:
                 found += [process] if text in " ".join(process.cmdline()) else []
         return found
 
+    def listening(self):
+        """The addresses on which our processes listen."""
+        sockets = []
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                sockets += process.net_connections()
+        return {socket.laddr for socket in sockets if socket.status == "LISTEN"}
+
     def close(self):
         for process in self.processes():
             with suppress(psutil.NoSuchProcess):

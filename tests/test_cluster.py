@@ -21,12 +21,11 @@ def test_a_job_spreads_over_two_workers_and_needs_the_token(lab):
     with local_cluster(lab):
         anonymous = {name: value for name, value in lab.environment.items() if name != "RAY_AUTH_TOKEN"}
         refused = submit(lab, "tune", spec, env=anonymous | {"RAY_AUTH_MODE": "disabled"}).finish(1)
-        assert "Unauthorized" in refused or "401" in refused
+        assert "AuthenticationError" in refused
 
         job = submit(lab, "tune", spec)
         job.wait_until(lambda: len(set(lab.steppers().values())) == 2)
-        sockets = [connection for process in lab.processes() for connection in process.net_connections()]
-        assert [s.laddr for s in sockets if s.status == "LISTEN" and not is_loopback(s.laddr.ip)] == []
+        assert [address for address in lab.listening() if not is_loopback(address.ip)] == []
         lab.let_go()
         assert "succeeded" in job.finish()
         lab.assert_complete(trials=2)

@@ -169,8 +169,7 @@ def test_ui_serves_the_results_on_loopback_and_stops_at_ctrl_c(lab):
 
     server = lab.start("ui", "--port", port)
     assert b"shown" in server.wait_until(experiment)
-    sockets = [connection for process in lab.processes() for connection in process.net_connections()]
-    assert {tuple(s.laddr) for s in sockets if s.status == "LISTEN"} == {("127.0.0.1", port)}
+    assert lab.listening() == {("127.0.0.1", port)}
     os.killpg(server.process.pid, signal.SIGINT)
     wait_until(lambda: not lab.processes())
     assert [file.name for file in lab.work.iterdir()] == ["rl_results"]
