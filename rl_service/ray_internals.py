@@ -67,7 +67,7 @@ def learners_meeting_in_a_file() -> Iterator[None]:
 
     # torch deletes the file when the last Learner leaves.
     join = functools.partial(_join_process_group, f"file://{tempfile.gettempdir()}/rl-service-{uuid.uuid4().hex}")
-    with mock.patch.object(config, "_setup_torch_process_group", join):
+    with mock.patch.object(config, "_setup_torch_process_group", functools.update_wrapper(join, _join_process_group)):
         yield
 
 

@@ -99,7 +99,7 @@ def test_one_run_outlasts_every_fault_with_a_bucket_and_postgresql(lab):
 @pytest.mark.cluster
 def test_learners_on_two_nodes_train_one_reward_model(lab):
     resources = {"num_env_runners": 2, "num_envs_per_env_runner": 1, "num_learners": 2}
-    resources |= dict.fromkeys(("num_cpus_for_main_process", "num_cpus_per_env_runner"), 0.25)
+    resources |= dict.fromkeys(("num_cpus_for_main_process", "num_cpus_per_env_runner"), 0.125)
     spec = lab.write_spec(rewards={"icm": {}}, resources=resources | {"num_cpus_per_learner": 0.6})
     lab.let_go()
     with local_cluster(lab):

@@ -88,6 +88,8 @@ def test_faults_fail_one_trial_each_and_the_launch_keeps_to_itself(lab):
         pytest.skip("needs strace, ip and network namespaces")
     variants = {name: {} for name in ("first", "nan", "raise", "again", "last")}
     variants |= {how: {"env": {"kwargs": {"how": how, "after": 300}}} for how in ("nan", "raise")}
+    shares = dict.fromkeys(("num_cpus_for_main_process", "num_cpus_per_learner"), 0.25)
+    variants["two_learners"] = {"resources": {"num_envs_per_env_runner": 2, "num_learners": 2} | shares}
     spec = lab.write_spec(env={"id": "toys.py:Breaks"}, stop={"env_steps": 1000}, variants=variants)
     files = {file.name for file in lab.work.iterdir()}
     # What the tests set up for their own safety is left out, and so is what MLflow takes for a test run.
@@ -102,7 +104,7 @@ def test_faults_fail_one_trial_each_and_the_launch_keeps_to_itself(lab):
     assert re.search(r"nan\S* .*failed: .*(NaN|finite)", text)
     assert "tries again" not in text and not noise_in(text)
     runs = {run.data.tags["variant"]: run for run in lab.runs()}
-    assert [runs[name].info.status for name in variants] == ["FINISHED", "FAILED", "FAILED", "FINISHED", "FINISHED"]
+    assert [runs[name].info.status for name in variants] == ["FINISHED", "FAILED", "FAILED", *["FINISHED"] * 3]
     assert "flux capacitor" in runs["raise"].data.tags["error"]
     # With one CPU, one of these had a fresh actor and the others inherited it.
     for metric in ("loss/policy", "loss/value"):

@@ -1,0 +1,70 @@
+description: >-
+  How far SMiRL lowers, and RND raises, the state entropy of a random policy (Table 1 of the SMiRL paper). The same
+  density watches all three. Entropy is minus its log-density, so each column is a difference the other way round.
+env: {id: rl_service/TakeCover-v0, frame_stack: 4}
+algorithm:
+  name: ppo
+  lr: 5e-4
+  gamma: 0.97
+  hiddens: [128]
+  activation: relu
+  num_epochs: 2
+  entropy_coeff: 0.01
+rewards:
+  smirl: &density {prior_variance: 0.01, min_variance: 0.002}
+resources: {num_envs_per_env_runner: 16}
+evaluation: {episodes: 16, explore: true, interval: 1e5, video: false}
+stop: {env_steps: 2e5}
+seeds: 2
+variants:
+  take_cover_smirl: {}
+  take_cover_rnd: &rnd {rewards: {rnd: {}, smirl: {<<: *density, weight: 0, observe: false}}}
+  take_cover_random: &random {algorithm: {name: random}, stop: {env_steps: 2048}}
+  defend_the_line_smirl: {env: &defend_the_line {id: rl_service/DefendTheLine-v0, frame_stack: 4}}
+  defend_the_line_rnd: {<<: *rnd, env: *defend_the_line}
+  defend_the_line_random: {<<: *random, env: *defend_the_line}
+  assault_smirl: {env: &assault {id: rl_service/Atari-v0, kwargs: {game: assault}, frame_stack: 4}}
+  assault_rnd: {<<: *rnd, env: *assault}
+  assault_random: {<<: *random, env: *assault}
+  tetris_smirl: &tetris
+    env: {id: rl_service/Tetris-v0}
+    algorithm:
+      {name: dqn, lr: 1e-3, gamma: 0.9, hiddens: [128, 128], train_batch_size: 128, updates_per_env_step: 0.125,
+       tau: 0.02, epsilon: [[0, 1], [8e4, 0.01]]}
+    rewards: {smirl: {density: bernoulli}}
+    evaluation: {episodes: 100, explore: false}
+  tetris_rnd:
+    <<: *tetris
+    rewards: {rnd: {feature_size: 32, hiddens: [64, 64]}, smirl: {density: bernoulli, weight: 0, observe: false}}
+  tetris_random: {<<: [*random, *tetris]}
+figures:
+  - table: eval/reward/smirl
+    rows: [tetris, take_cover, defend_the_line, assault]
+    columns: &gaps
+      RND: {random: 1, rnd: -1}
+      SMiRL: {random: 1, smirl: -1}
+      Sum: {random: 2, rnd: -1, smirl: -1}
+profiles:
+  paper:
+    seeds: 3
+    stop: {env_steps: 3e6}
+    variants:
+      space_invaders_smirl: {env: &space_invaders {id: rl_service/Atari-v0, kwargs: {game: space_invaders}, frame_stack: 4}}
+      space_invaders_rnd: {<<: *rnd, env: *space_invaders}
+      space_invaders_random: {<<: *random, env: *space_invaders}
+      carnival_smirl: {env: &carnival {id: rl_service/Atari-v0, kwargs: {game: carnival}, frame_stack: 4}}
+      carnival_rnd: {<<: *rnd, env: *carnival}
+      carnival_random: {<<: *random, env: *carnival}
+      riverraid_smirl: {env: &riverraid {id: rl_service/Atari-v0, kwargs: {game: riverraid}, frame_stack: 4}}
+      riverraid_rnd: {<<: *rnd, env: *riverraid}
+      riverraid_random: {<<: *random, env: *riverraid}
+      gravitar_smirl: {env: &gravitar {id: rl_service/Atari-v0, kwargs: {game: gravitar}, frame_stack: 4}}
+      gravitar_rnd: {<<: *rnd, env: *gravitar}
+      gravitar_random: {<<: *random, env: *gravitar}
+      berzerk_smirl: {env: &berzerk {id: rl_service/Atari-v0, kwargs: {game: berzerk}, frame_stack: 4}}
+      berzerk_rnd: {<<: *rnd, env: *berzerk}
+      berzerk_random: {<<: *random, env: *berzerk}
+    figures:
+      - table: eval/reward/smirl
+        rows: [tetris, take_cover, defend_the_line, assault, space_invaders, carnival, riverraid, gravitar, berzerk]
+        columns: *gaps
