@@ -96,7 +96,8 @@ def rllib(workload: Workload) -> Peer:
 
     algorithm = build(workload)
     [learner] = [result.get() for result in algorithm.learner_group.foreach_learner(lambda learner: learner)]
-    optimizers = [optimizer for module in learner.module for _, optimizer in learner.get_optimizers_for_module(module)]
+    modules = learner.module.keys()
+    optimizers = [optimizer for module in modules for _, optimizer in learner.get_optimizers_for_module(module)]
     weights = count({p for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]})
     return Peer(
         lambda: int(algorithm.train()["env_runners"]["num_env_steps_sampled_lifetime"]),

@@ -19,7 +19,8 @@ evaluation: {episodes: 10, interval: 5e4, video: false}
 stop: {env_steps: 4e5}
 seeds: 3
 variants:
-  cheetah_pretrained: {start_from: {spec: diayn_cheetah, variant: cheetah}}
+  # Half of the control's steps.
+  cheetah_pretrained: {start_from: {spec: diayn_cheetah, variant: cheetah}, stop: {env_steps: 2e5}}
   cheetah_scratch: {}
 claims:
   - {metric: eval/task_return, variant: cheetah_pretrained, above: cheetah_scratch}
@@ -37,6 +38,7 @@ profiles:
     stop: {env_steps: 1e6}
     seeds: 5
     variants:
+      cheetah_pretrained: {stop: null}
       hopper_pretrained: {env: {id: Hopper-v5}, start_from: {spec: diayn_cheetah, variant: hopper}}
       hopper_scratch: {env: {id: Hopper-v5}}
       ant_pretrained: {env: {id: Ant-v5}, start_from: {spec: diayn_cheetah, variant: ant}}
