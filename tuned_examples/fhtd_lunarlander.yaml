@@ -4,17 +4,14 @@ description: >-
 env: {id: LunarLander-v3}
 algorithm: &shared
   name: dqn
-  lr: [[0, 1e-3], [1e5, 4e-4], [3e5, 1e-4], [4e5, 1e-5]]
+  lr: [[0, 1e-3], [1.5e5, 6e-4], [3e5, 2e-5]]
   hiddens: [128, 128]
   dueling: true
   normalize_observations: true
-  train_batch_size: 128
-  updates_per_env_step: 0.125
-  replay_capacity: 4e5
-  epsilon: [[0, 1], [3e4, 0.1], [2e5, 0.02]]
+  epsilon: [[0, 1], [3e4, 0.1], [2.5e5, 0.02]]
 resources: {num_envs_per_env_runner: 16}
 evaluation: {episodes: 32, interval: 5e4, video: false}
-stop: {env_steps: 4e5}
+stop: {env_steps: 3e5}
 seeds: 5
 variants:
   fhq: {algorithm: {<<: *shared, name: fhq, horizon: 64, gamma: &discounts {grid_search: [0.99, 1]}}}

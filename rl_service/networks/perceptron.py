@@ -36,6 +36,13 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None, bfloat16: bool) -> 
     return linear(x, weight, bias)
 
 
+def _weight_gradient(gradient: Tensor, x: Tensor, bfloat16: bool) -> Tensor:
+    """gradient.T @ x. oneDNN copies a transposed first factor, so the much narrower one goes first."""
+    if 4 * x.shape[1] < gradient.shape[1] and x.shape[0] * x.shape[1] * gradient.shape[1] >= _ONEDNN_MULTIPLICATIONS:
+        return _product(x.t(), gradient.t(), None, bfloat16).t()
+    return _product(gradient.t(), x.t(), None, bfloat16)
+
+
 def _activate_in_place(x: Tensor, activation: Activation) -> Tensor:
     if activation == "relu":
         return x.relu_()
@@ -72,7 +79,7 @@ class _WholeStack(torch.autograd.Function):
         for layer in reversed(range(len(ctx.weights))):
             x = ctx.inputs[layer]
             if needs_parameters:
-                gradients[2 * layer] = _product(gradient.t(), x.t(), None, bfloat16)
+                gradients[2 * layer] = _weight_gradient(gradient, x, bfloat16)
                 gradients[2 * layer + 1] = gradient.sum(0)
             if layer or needs_input:
                 gradient = _product(gradient, ctx.weights[layer].t(), None, bfloat16)
