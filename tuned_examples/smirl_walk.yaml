@@ -1,6 +1,5 @@
 description: >-
-  A humanoid learns to walk from the task's reward alone, with SMiRL added, and with SMiRL's density fixed on the
-  states of a walker (Figure 7 of the SMiRL paper).
+  A humanoid tries to walk on the task's reward alone, and with SMiRL added (Figure 7 of the SMiRL paper).
 env: {id: rl_service/HumanoidWalk-v0}
 algorithm:
   name: ppo
@@ -18,7 +17,6 @@ seeds: 3
 variants:
   task: {}
   smirl: {rewards: {task: {}, smirl: {weight: 0.1}}}
-  smirl_prior: {rewards: {task: {}, smirl: {weight: 0.1, prior: data/walking.npy, frozen: true, observe: false}}}
   random: {algorithm: {name: random}, stop: {env_steps: 8192}}
 figures:
   - {curves: [eval/task_return, eval/fell], title: Return and falls}

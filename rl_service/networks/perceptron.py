@@ -18,7 +18,7 @@ Activation = Literal["relu", "tanh"]
 # On AMD processors only oneDNN uses AVX-512. Without those instructions it is the slower kernel.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 # Below these sizes, the faster kernels lose more in set-up than they gain.
-_ONEDNN_MULTIPLICATIONS = 1_500_000
+_ONEDNN_MULTIPLICATIONS = 2_000_000
 _BFLOAT16_MULTIPLICATIONS = 6_000_000
 _SIGMOID_ELEMENTS = 4096
 
@@ -34,13 +34,6 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None, bfloat16: bool) -> 
     if _HAS_ONEDNN and x.is_cpu:
         return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
     return linear(x, weight, bias)
-
-
-def _weight_gradient(gradient: Tensor, x: Tensor, bfloat16: bool) -> Tensor:
-    """gradient.T @ x. oneDNN copies a transposed first factor, so the much narrower one goes first."""
-    if 4 * x.shape[1] < gradient.shape[1] and x.shape[0] * x.shape[1] * gradient.shape[1] >= _ONEDNN_MULTIPLICATIONS:
-        return _product(x.t(), gradient.t(), None, bfloat16).t()
-    return _product(gradient.t(), x.t(), None, bfloat16)
 
 
 def _activate_in_place(x: Tensor, activation: Activation) -> Tensor:
@@ -79,9 +72,12 @@ class _WholeStack(torch.autograd.Function):
         for layer in reversed(range(len(ctx.weights))):
             x = ctx.inputs[layer]
             if needs_parameters:
-                gradients[2 * layer] = _weight_gradient(gradient, x, bfloat16)
+                gradients[2 * layer] = _product(gradient.t(), x.t(), None, bfloat16)
                 gradients[2 * layer + 1] = gradient.sum(0)
-            if layer or needs_input:
+            if gradient.shape[1] == 1:
+                # The same product, several times faster.
+                gradient = gradient * ctx.weights[layer]
+            elif layer or needs_input:
                 gradient = _product(gradient, ctx.weights[layer].t(), None, bfloat16)
             if layer and is_relu:
                 _relu_slope(gradient, x, 0, grad_input=gradient)
