@@ -1,6 +1,6 @@
 """`ray start` for a worker node that stays on 127.0.0.1. Used by local.py.
 
-The variable that keeps Ray on loopback also makes `ray start` refuse to join a cluster, so this lifts that refusal alone.
+The variable that keeps Ray on loopback also makes `ray start` refuse to join a cluster. This lifts the refusal.
 """
 
 from types import SimpleNamespace

@@ -1,6 +1,7 @@
 """The `rl-service` command: arguments in, calls out. Each command imports only what it needs."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -177,6 +178,9 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name or a ± that the terminal's encoding lacks must not cost the summary.
+        sys.stdout.reconfigure(errors="replace")
     try:
         return arguments.run_command(arguments)
     except InputError as error:

@@ -97,6 +97,7 @@ def test_bad_options(options, message):
         ("  lr: 1e-3", "  lr: 1\n  lr: 2", "spec.yaml:5: 'lr' is repeated"),
         ("1e-3", "fast", "spec.yaml:4: algorithm.lr.*valid number"),
         ("1e-3", "true", "spec.yaml:4: algorithm.lr.*number"),
+        ("algorithm:\n  name: ppo", "algorithm:\n  name:\xa0ppo", "no-break space"),
         ("1e-3", ".nan", "spec.yaml:4: algorithm.lr"),
         ("1e-3", "[[5, 1], [0, 2]]", "spec.yaml:4: .*rising steps"),
         ("lr: 1e-3", "gamma: 1.5", "spec.yaml:4: algorithm.gamma: .*less than or equal to 1"),

@@ -14,5 +14,8 @@ variants:
       name: q_learning
       gamma: {grid_search: [0.875, 0.938, 0.969, 0.979]}
       lr: *step_sizes
+claims:
+  # The best of Q-learning's grid is about 285.
+  - {metric: episode/length, variant: fhq, where: {algorithm.horizon: 16, algorithm.lr: 0.5}, below: 280}
 figures:
   - {sweep: algorithm.lr, metric: episode/length, title: Mean episode length over 100 episodes}

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from rl_service.errors import InputError
 from rl_service.networks.inputs import Tensors
 
 MAX_FILE_BYTES = 2**30
+# Not a spreadsheet's #N/A or #DIV/0!, whose row would silently go missing.
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")
 
 
 def write_states(file: Path, states: Arrays) -> None:
@@ -51,7 +54,7 @@ def read_states(file: Path, parts: dict[str, Part]) -> Tensors:
 def _read_csv(file: Path) -> np.ndarray:
     """Skips blank lines, comments, and any title or header above the first row of numbers."""
     lines = file.read_text(encoding="utf-8-sig").replace("\N{MINUS SIGN}", "-").splitlines()
-    last = next((line for line in reversed(lines) if line.strip(",; \t") and not line.startswith("#")), "")
+    last = next((line for line in reversed(lines) if re.search(r"\d", line) and not _COMMENT.match(line)), "")
     delimiter = next((mark for mark in ";\t," if mark in last), " ")
     rows: list[list[float]] = []
     for number, cells in enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1):
@@ -59,7 +62,7 @@ def _read_csv(file: Path) -> np.ndarray:
         cells = [cell.strip().replace(",", ".") for cell in cells]
         while cells and not cells[-1]:
             cells.pop()
-        if not cells or cells[0].startswith("#"):
+        if not cells or _COMMENT.match(cells[0]):
             continue
         if not rows and (not any(map(_is_number, cells)) or _counts_columns(cells)):
             continue

@@ -125,6 +125,8 @@ def parse(text: bytes | str, source: str, numbered: bool = True) -> Any:
     except yaml.MarkedYAMLError as error:
         problem = " ".join(filter(None, [error.context and f"{error.context},", error.problem]))
         advice = " Indent with spaces, not tabs." if "'\\t'" in problem else ""
+        if isinstance(text, bytes) and ":\N{NO-BREAK SPACE}".encode() in text:
+            advice = " A colon is followed by a no-break space, as in text from a web page. Type a plain one."
         raise InputError(f"{reader.origin(error.problem_mark)}: not valid YAML: {problem}.{advice}") from error
     except yaml.reader.ReaderError as error:
         raise InputError(f"{source}: not UTF-8 text, at byte {error.position}. Save it as UTF-8.") from error
