@@ -23,6 +23,7 @@ variants:
   cheetah_pretrained: {start_from: {spec: diayn_cheetah, variant: cheetah}, stop: {env_steps: 2e5}}
   cheetah_scratch: {}
 claims:
+  - {metric: eval/task_return, variant: cheetah_pretrained, above: cheetah_scratch, by_env_steps: 1.1e5}
   - {metric: eval/task_return, variant: cheetah_pretrained, above: cheetah_scratch}
 figures:
   - {curves: [eval/task_return], title: Pre-training not counted}

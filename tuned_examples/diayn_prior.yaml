@@ -3,20 +3,19 @@ description: >-
   more often, until few are left (Figure 4 of the DIAYN paper).
 env: {id: InvertedPendulum-v5}
 algorithm:
-  name: sac
+  name: ppo
   lr: 1e-3
-  hiddens: [64, 64]
-  train_batch_size: 128
-  updates_per_env_step: 0.125
-  tau: 0.01
-  initial_alpha: 0.1
-  tune_alpha: false
-  normalize_observations: true
+  gamma: 0.97
+  train_batch_size: 4096
+  minibatch_size: 512
+  num_epochs: 6
+  entropy_coeff: 0.01
 rewards:
   diayn: {num_skills: 50, hiddens: [64, 64], lr: 1e-3}
-evaluation: {episodes: 50, explore: true, interval: 3e4, video: false}
-stop: {env_steps: 1.5e5}
-seeds: 1
+resources: {num_envs_per_env_runner: 32}
+evaluation: {episodes: 50, explore: true, interval: 1e5, video: false}
+stop: {env_steps: 8e5}
+seeds: 3
 variants:
   fixed: {}
   learned: {rewards: {diayn: {num_skills: 50, hiddens: [64, 64], lr: 1e-3, prior: learned}}}

@@ -27,7 +27,7 @@ claims:
   - {metric: eval/fell, variant: random, above: 0.8}
   - {metric: eval/fell, variant: noop, above: 0.8}
 figures:
-  - {curves: [eval/fell, eval/touched_ground], title: Falls}
+  - {curves: [episode/fell, eval/fell], title: Falls in training and on fresh episodes}
 profiles:
   paper:
     algorithm: {name: trpo, gamma: 0.95, hiddens: [256, 128], train_batch_size: 4096, max_kl: 0.2, initial_log_std: -0.5}

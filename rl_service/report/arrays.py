@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from rl_service.errors import suggest
-from rl_service.report.drawing import Drawing, add_legend, colour, literal, panels, plottable
+from rl_service.report.drawing import Drawing, add_legend, colour, literal, mark_steps, panels, plottable
 from rl_service.report.results import Arm, NoData, Results
 from rl_service.spec.figures import ArraysFigure
 
@@ -68,6 +68,7 @@ def _draw_lines(figure: Figure, axes: list[Axes], arms: list[list[Stored]]) -> l
             axis.plot(x, plottable(values), color=colours[label], linewidth=1.3 if len(labels) < 12 else 0.8)
             lines.append(pd.DataFrame({"label": label, "x": x, "y": values, "error": error}))
         _label_axes(axis, arrays)
+        mark_steps(axis)
         frames.append(pd.concat(lines))
     return frames
 

@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from rl_service.report.drawing import Drawing, add_legend, colour, literal, panels, plottable
+from rl_service.report.drawing import Drawing, add_legend, colour, literal, mark_steps, panels, plottable
 from rl_service.report.results import STDERR_SUFFIX, Arm, NoData, Results
 from rl_service.report.tables import rank
 from rl_service.spec.figures import CurvesFigure
@@ -123,6 +122,4 @@ def _draw_unfinished(
 
 def _label_axes(axis: Axes, metric: str, log_y: bool) -> None:
     axis.set(xlabel="env steps", ylabel=literal(metric), yscale="log" if log_y else "linear")
-    axis.set_xlim(left=0)
-    axis.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=True))
-    axis.xaxis.set_major_formatter(EngFormatter(sep=""))
+    mark_steps(axis)

@@ -14,6 +14,7 @@ import pandas as pd
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from rl_service.report.text import Table
 
@@ -98,3 +99,10 @@ def image_files(figure: Figure) -> dict[str, bytes]:
     figure.set_layout_engine("none")
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return {".png": png.getvalue(), ".pdf": pdf.getvalue()}
+
+
+def mark_steps(axis: Axes) -> None:
+    """From 0, with ticks such as 250k."""
+    axis.set_xlim(left=0)
+    axis.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=True))
+    axis.xaxis.set_major_formatter(EngFormatter(sep=""))
