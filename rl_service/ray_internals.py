@@ -67,8 +67,13 @@ def learners_meeting_in_a_file() -> Iterator[None]:
 
     # torch deletes the file when the last Learner leaves.
     join = functools.partial(_join_process_group, f"file://{tempfile.gettempdir()}/rl-service-{uuid.uuid4().hex}")
-    with mock.patch.object(config, "_setup_torch_process_group", functools.update_wrapper(join, _join_process_group)):
+    functools.update_wrapper(join, _join_process_group)
+    with mock.patch.multiple(config, _setup_torch_process_group=join, get_address_and_port=_unused_address):
         yield
+
+
+def _unused_address() -> tuple[str, int]:
+    return "127.0.0.1", 0
 
 
 def _join_process_group(meeting_point: str, **options: Any) -> None:

@@ -180,7 +180,8 @@ def test_a_restored_trial_goes_on_exactly_as_the_saved_one(name):
 
 @pytest.mark.parametrize(
     ("name", "num_learners", "num_env_runners"),
-    [("ppo", 1, 0), ("ppo", 2, 2), ("dqn", 1, 1), ("dqn", 2, 0), ("trpo", 2, 0)],
+    [("ppo", 1, 0), ("dqn", 2, 0)]
+    + [pytest.param(*case, marks=pytest.mark.slow) for case in [("ppo", 2, 2), ("dqn", 1, 1), ("trpo", 2, 0)]],
 )
 def test_remote_learners_learn_and_stay_identical(name, num_learners, num_env_runners):
     rewards = {key: section | {"weight": 0.01} for key, section in ALL_REWARDS.items()} | {PAYS: {}}

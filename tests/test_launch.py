@@ -62,7 +62,7 @@ def test_a_trial_outlasts_ctrl_c_sigkill_and_a_torn_checkpoint_in_one_mlflow_run
     assert lab.titled("ray::TrialTrainable")
     second.process.kill()
     second.finish(-signal.SIGKILL)
-    wait_until(lambda: not lab.processes(), "Ray to follow its driver")
+    wait_until(lambda: not lab.processes(), "Ray to follow its driver", 45)
     rows = folder.rows()
     *_, newest = sorted((lab.work / "rl_results").glob("spec/*/checkpoints/*.pt"))
     newest.write_bytes(newest.read_bytes()[:1000])

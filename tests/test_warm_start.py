@@ -93,6 +93,7 @@ def test_a_source_that_has_not_run_is_refused(tmp_path):
         WarmStarts([job], output)
 
 
+@pytest.mark.slow
 def test_specs_run_in_the_order_of_their_sources(cli, tmp_path):
     write_spec(tmp_path, spec_of("dqn", {"task": {}}), "first")
     write_spec(tmp_path, spec_of("dqn", {"task": {}}) | {"start_from": {"spec": "first.yaml"}}, "second")

@@ -39,7 +39,7 @@ profiles:
     stop: {env_steps: 1e6}
     seeds: 5
     variants:
-      cheetah_pretrained: {stop: null}
+      cheetah_pretrained: {stop: {env_steps: 1e6}}
       hopper_pretrained: {env: {id: Hopper-v5}, start_from: {spec: diayn_cheetah, variant: hopper}}
       hopper_scratch: {env: {id: Hopper-v5}}
       ant_pretrained: {env: {id: Ant-v5}, start_from: {spec: diayn_cheetah, variant: ant}}

@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from typing import IO, Any
 
 import psutil
 
@@ -19,8 +19,9 @@ from rl_service.errors import InputError
 from rl_service.store.location import redact
 
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
-# The read ends when this process does, even by SIGKILL. Ray then needs a moment to follow.
-_SWEEPER = 'read -r done || sleep 3; rm -rf "$1"'
+# The second read ends when this process does, even by SIGKILL. Ray then follows in a moment, but for its agents,
+# which would wait a minute.
+_SWEEPER = 'read -r agents; read -r done || { kill -9 $agents; sleep 3; }; rm -rf "$1"'
 _EXIT_PATIENCE_S = 10
 
 
@@ -94,13 +95,15 @@ def _joined(address: str) -> Iterator[None]:
 def _embedded(num_cpus: int | None) -> Iterator[None]:
     import ray
 
-    with _scratch_folder() as scratch, ray_internals.on_loopback():
+    with _scratch_folder() as (scratch, sweeper), ray_internals.on_loopback():
         earlier, daemons = set(psutil.Process().children()), set()
         try:
             # Workers are killed rather than asked to leave, so their temporary files must go where Ray's do.
             with set_environment({"TMPDIR": scratch}), ray_internals.clean_init(), ray_internals.bare_head():
                 ray.init("local", num_cpus=num_cpus, include_dashboard=False, _temp_dir=scratch, **_QUIET)
             daemons = set(psutil.Process().children()) - earlier
+            # No worker has started yet, so the daemons' children are the agents, which live as long as Ray does.
+            print(*(agent.pid for agent in _with_descendants(daemons) - daemons), file=sweeper, flush=True)
             yield
         finally:
             ours = _with_descendants(daemons or set(psutil.Process().children()) - earlier)
@@ -109,18 +112,18 @@ def _embedded(num_cpus: int | None) -> Iterator[None]:
 
 
 @contextmanager
-def _scratch_folder() -> Iterator[str]:
+def _scratch_folder() -> Iterator[tuple[str, IO[str] | None]]:
     # The driver's own temporary files must not follow TMPDIR into a folder that is about to go.
     tempfile.gettempdir()
     # Ray's sockets live here, and the path of a socket may have only about 100 bytes.
     folder = tempfile.mkdtemp(prefix="rls-", dir="/tmp")
     silent: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     command = ["/bin/sh", "-c", _SWEEPER, "sweeper", folder]
-    sweeper = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **silent)
+    sweeper = subprocess.Popen(command, stdin=subprocess.PIPE, text=True, start_new_session=True, **silent)
     try:
-        yield folder
+        yield folder, sweeper.stdin
     finally:
-        sweeper.communicate(b"\n")
+        sweeper.communicate("\n\n")
 
 
 def _with_descendants(processes: set[psutil.Process]) -> set[psutil.Process]:
