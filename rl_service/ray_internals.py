@@ -2,7 +2,9 @@
 
 import functools
 import os
+import signal
 import tempfile
+import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -49,6 +51,9 @@ def clean_init() -> Iterator[None]:
     AuthenticationTokenLoader.instance().reset_cache()
     with mock.patch.object(utils, "set_sigterm_handler", lambda handler: None):
         yield
+    # Ray's C++ has put a crash handler in front of Python's, which Python does not know.
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
 
 
 @contextmanager

@@ -17,11 +17,12 @@ WITH_PAPER_PROFILE = [name for name, file in tuned_examples().items() if "\n  pa
 def test_an_install_outside_the_checkout_runs_the_main_job(lab, source):
     """The dependencies are borrowed from this environment, and the package is found before the checkout."""
     pip, target = [sys.executable, "-m", "pip", "--quiet"], lab.root / "installed"
+    offline = ["--no-deps", "--no-build-isolation"]
     package = f"git+file://{ROOT}"
     if source == "wheel":
-        subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", lab.root, ROOT], check=True)
+        subprocess.run([*pip, "wheel", *offline, "--wheel-dir", lab.root, ROOT], check=True)
         [package] = lab.root.glob("*.whl")
-    subprocess.run([*pip, "install", "--no-deps", "--target", target, package], check=True)
+    subprocess.run([*pip, "install", *offline, "--target", target, package], check=True)
     lab.environment["PYTHONPATH"] = str(target)
 
     where = lab.spawn(sys.executable, "-c", "import rl_service; print(rl_service.__file__)").finish()
