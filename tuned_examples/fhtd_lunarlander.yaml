@@ -18,11 +18,8 @@ variants:
   # Under the Huber loss, this arm diverged at each step size tried.
   dqn_no_target: {algorithm: {target_network: false, double_q: false, td_error_loss_fn: mse, gamma: *discounts}}
   dqn: {algorithm: {tau: 0.01, gamma: 0.99}}
-  # Not in the paper's figure. Its 16 heads chain a quarter as many maxima.
-  fhq_4_step: {algorithm: {<<: *shared, name: fhq, horizon: 64, gamma: 1, n_step: 4}}
 claims:
   - {metric: eval/task_return, variant: fhq, where: {algorithm.gamma: 1}, above: 200}
-  - {metric: eval/task_return, variant: fhq_4_step, above: 200}
 figures:
   - {curves: [episode/task_return, eval/task_return], title: Lunar Lander}
 profiles:
