@@ -2,10 +2,11 @@ description: DQN lands the lander, on the task's own reward.
 env: {id: LunarLander-v3}
 algorithm:
   name: dqn
-  lr: [[0, 1e-3], [1.5e5, 1e-4]]
+  lr: [[0, 1e-3], [1.5e5, 2e-5]]
   gamma: 0.995
   hiddens: [128, 128]
   dueling: true
+  normalize_observations: true
   n_step: 5
   train_batch_size: 128
   updates_per_env_step: 0.25
