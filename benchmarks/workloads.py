@@ -10,7 +10,7 @@ class Workload:
     algorithm: dict[str, Any]
     num_envs: int
     warm_up_steps: int
-    """Not timed. They cover the first updates, and a peer's compilation."""
+    """Not timed. They cover the first updates, the creation of MLflow's database, and a peer's compilation."""
     timed_steps: int
     """For us. Each slower peer times a share of them."""
     peers: tuple[str, ...] = ("sb3", "sbx", "rllib")
@@ -35,8 +35,8 @@ _LANDER = {"hiddens": [256, 256], "updates_per_env_step": 1}
 _BFLOAT16 = {"bfloat16": {"precision": "bfloat16"}}
 
 WORKLOADS = {
-    "dqn_lunarlander": Workload("LunarLander-v3", _DQN | _LANDER, 8, 2048, 12_288),
-    "fhq_lunarlander": Workload("LunarLander-v3", _Q | _LANDER | {"name": "fhq", "horizon": 64}, 8, 2048, 8192, ()),
+    "dqn_lunarlander": Workload("LunarLander-v3", _DQN | _LANDER, 8, 10_240, 12_288),
+    "fhq_lunarlander": Workload("LunarLander-v3", _Q | _LANDER | {"name": "fhq", "horizon": 64}, 8, 8192, 8192, ()),
     "ppo_cartpole": Workload("CartPole-v1", _PPO, 8, 81_920, 245_760),
     "ppo_cheetah": Workload("HalfCheetah-v5", _PPO, 8, 40_960, 122_880),
     "sac_cheetah": Workload(
@@ -44,8 +44,8 @@ WORKLOADS = {
         {"name": "sac", "hiddens": [256, 256], "train_batch_size": 256, "updates_per_env_step": 1, "lr": 3e-4}
         | {"num_steps_sampled_before_learning_starts": 512},
         1,
-        896,
-        1792,
+        1664,
+        1280,
         our_variants=_BFLOAT16,
     ),
     "dqn_atari": Workload(
