@@ -123,7 +123,7 @@ class LocalCluster:
         options = [*options, f"--temp-dir={self.state['scratch']}/{name}"]
         program = ["-m", "ray.scripts.scripts"] if name == "head" else [str(_WORKER)]
         command = [*program, "start", "--block", f"--num-cpus={cpus}", *any_ports, *options]
-        # One at a time, or two nodes may take the same name for their sockets.
+        # One at a time, so that `up` returns only once every node has joined.
         before = self._count_nodes()
         self._start(name, command, variables or {})
         self._wait_until(lambda: self._count_nodes() > before)
