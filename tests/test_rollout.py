@@ -53,7 +53,7 @@ def test_replayed_windows_are_consecutive_steps_of_one_episode(n, frame_stack):
     random = np.random.default_rng(0)
     for replay in filled_replay(frame_stack):
         windows = replay.sample(200, n, random)
-        first, last = (replay.observations(windows.positions[:, k])["obs"].reshape(200, -1, 2) for k in (0, -1))
+        first, last = (replay.observations(windows.positions[:, k])["obs"].numpy().reshape(200, -1, 2) for k in (0, -1))
         lengths, ages = windows.taken.sum(1), np.arange(frame_stack)[::-1]
         assert (first[..., 0] == first[:, :1, 0]).all() and (last[..., 0] == first[..., 0]).all()
         # Before an episode's start, a stack repeats its first frame.
@@ -79,4 +79,4 @@ def test_every_stored_step_is_sampled_equally_often():
 
 def test_stacked_frames_are_stored_once():
     *_, replay = filled_replay(frame_stack=4)
-    assert replay.columns["obs"]["obs"].shape == (90, 2)
+    assert replay.frames["obs"].shape == (90, 2)

@@ -2,6 +2,7 @@
 
 import gymnasium as gym
 import numpy as np
+import torch
 
 from rl_service.rewards import Reward
 
@@ -200,3 +201,12 @@ class WrongShape(Reward):
 class PaysOne(Reward):
     def forward(self, batch):
         return batch.task_reward * 0 + 1
+
+
+class CountsItsLosses(PaysOne):
+    def setup(self):
+        self.guess, self.calls = torch.nn.Parameter(torch.zeros(())), 0
+
+    def loss(self, batch):
+        self.calls += 1
+        return (self.guess - batch.task_reward.mean().item()) ** 2

@@ -46,10 +46,13 @@ class ControlLearner(ArrayLearner):
         if self.rewards.trained:
             order = self.random.permutation(len(steps["actions"]))
             for batch in split_rows(map_columns(lambda x: x[order], self.reward_steps(steps)), _MINIBATCH_SIZE):
-                self.minimize(None, batch["steps"])
+                self.train_on(batch)
+
+    def agent_loss(self, batch: Columns) -> None:
+        """There is no policy to train."""
 
     def compute_loss_for_module(self, **kwargs: Any) -> None:
-        """There is no policy to train."""
+        """RLlib requires it."""
 
 
 class ControlConfig(ArrayConfig):

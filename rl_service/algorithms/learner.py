@@ -14,7 +14,9 @@ from torch import Tensor
 from rl_service.algorithms.optimizer import FlatAdam
 from rl_service.networks.inputs import Tensors
 from rl_service.networks.moments import num_learners
+from rl_service.networks.recording import Recorded
 from rl_service.ray_internals import WithoutDDP
+from rl_service.rewards.registry import BUILT_IN
 from rl_service.rewards.reward_set import Columns
 from rl_service.rollout.columns import flat_tensors, map_columns
 from rl_service.rollout.runner import prepare_process
@@ -38,6 +40,9 @@ class ArrayLearner(WithoutDDP, TorchLearner):
         self.random = np.random.default_rng(derive_seed(config.trial_seed, "batches", self.rank))
         self.updates = 0
         self.logged: dict[str, list[Tensor]] = defaultdict(list)
+        # A recording would miss what the Python of a user's loss does, and the exchange between Learners.
+        is_ours = all(self.rewards.references[name] in BUILT_IN for name in self.rewards.trained)
+        self._descend = Recorded(self.descend) if is_ours and num_learners() == 1 else self.descend
 
     def configure_optimizers(self) -> None:
         self.agent = self.module[DEFAULT_MODULE_ID]
@@ -75,22 +80,29 @@ class ArrayLearner(WithoutDDP, TorchLearner):
 
     def train_on(self, batch: Columns) -> None:
         """One gradient update of the agent and, on `batch["steps"]`, of the reward models."""
+        for name, value in self._descend(batch).items():
+            self.logged[name].append(value)
+        self.updates += 1
+
+    def agent_loss(self, batch: Columns) -> Tensor | None:
         outputs = self.agent.forward_train(batch)
-        loss = self.compute_loss_for_module(
+        return self.compute_loss_for_module(
             module_id=DEFAULT_MODULE_ID, config=self.config, batch=batch, fwd_out=outputs
         )
-        self.minimize(loss, batch.get("steps"))
 
-    def minimize(self, loss: Tensor | None, steps: Columns | None) -> None:
-        losses = [] if loss is None else [loss]
-        for name, reward_loss in (self.rewards.losses(steps) if steps else {}).items():
+    def descend(self, batch: Columns) -> Tensors:
+        """Returns what was logged. It is recorded, so it must change nothing but tensors."""
+        earlier, self.logged = self.logged, defaultdict(list)
+        losses = [] if (loss := self.agent_loss(batch)) is None else [loss]
+        for name, reward_loss in (self.rewards.losses(batch["steps"]) if "steps" in batch else {}).items():
             losses.append(self.log(f"loss/{name}", reward_loss))
         gradients = torch.autograd.grad(losses, self._trained, materialize_grads=True)
         for optimizer in self.optimizers.values():
             count = len(optimizer.parameters)
             optimizer.step(gradients[:count])
             gradients = gradients[count:]
-        self.updates += 1
+        logged, self.logged = self.logged, earlier
+        return {name: value for name, [value] in logged.items()}
 
     def reward_steps(self, steps: Columns) -> Columns:
         """What to add to a batch so that reward models are trained with it."""
@@ -128,7 +140,7 @@ class ArrayLearner(WithoutDDP, TorchLearner):
             "updates": self.updates,
             "numpy_generator": self.random.bit_generator.state,
             "torch_generator": torch.get_rng_state(),
-        }
+        } | ({"cuda_generator": torch.cuda.get_rng_state(self.device)} if self.device.type == "cuda" else {})
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.agent.load_state_dict(state["weights"])
@@ -139,6 +151,8 @@ class ArrayLearner(WithoutDDP, TorchLearner):
         self.updates = state["updates"]
         self.random.bit_generator.state = state["numpy_generator"]
         torch.set_rng_state(state["torch_generator"])
+        if self.device.type == "cuda" and "cuda_generator" in state:
+            torch.cuda.set_rng_state(state["cuda_generator"], self.device)
 
 
 def _copies(tensors: Tensors) -> Tensors:

@@ -9,6 +9,7 @@ from torch import Tensor
 from rl_service.networks.actions import actions_for
 from rl_service.networks.encoder import use_bfloat16
 from rl_service.networks.inputs import Inputs, Tensors
+from rl_service.networks.recording import Recorded
 from rl_service.rewards.reward_set import RewardSet
 from rl_service.rollout.memory import EpisodeMemory
 
@@ -29,6 +30,7 @@ class AgentModule(TorchRLModule):
         self.build_networks()
         if getattr(settings, "precision", None) == "bfloat16":
             use_bfloat16(self)
+        self.decide = Recorded(self._decide)
 
     def build_networks(self) -> None:
         raise NotImplementedError
@@ -40,6 +42,10 @@ class AgentModule(TorchRLModule):
     def act(self, obs: Tensors, noise: Tensor | None) -> Tensor:
         """A pure function of raw observations, so that it can be exported."""
         raise NotImplementedError
+
+    def _decide(self, step: dict[str, Any]) -> Tensors:
+        actions = self.act(step["obs"], step.get("noise"))
+        return {"actions": actions, "for_env": self.actions.to_env(actions)}
 
     def _forward_inference(self, batch: dict[str, Any], **kwargs: Any) -> Tensors:
         return self._forward_exploration(batch, explore=False)

@@ -9,12 +9,13 @@ from torch import Tensor, nn
 
 from rl_service.algorithms.learner import ArrayLearner
 from rl_service.algorithms.replay import ReplayBuffer, Windows
-from rl_service.networks.moments import sum_across_learners
+from rl_service.networks.moments import any_learner
 from rl_service.rewards.reward_set import Columns
 from rl_service.rollout.columns import map_columns, split_rows
 
 # Batches for many updates are drawn together, up to about this size.
 _BYTES_AT_ONCE = 4 * 2**20
+_MOST_OF_A_GPU_FOR_REPLAY = 0.5
 
 
 def frozen_copy(network: nn.Module) -> Any:
@@ -31,11 +32,14 @@ class ReplayLearner(ArrayLearner):
         super().build()
         config, settings = self.config, self.settings
         ages = [reward.max_replay_age for reward in self.rewards.by_name.values() if reward.max_replay_age]
+        capacity = min([settings.replay_capacity, *ages]) // config.num_shards
+        frame_bytes = sum(part.blank(1).nbytes // part.frames for part in self.rewards.policy_parts.values())
         self.replay = ReplayBuffer(
-            min([settings.replay_capacity, *ages]) // config.num_shards,
+            capacity,
             config.num_envs // config.num_shards,
             self.agent.memory.stacks,
             min_steps=settings.fragment_length(config.num_envs) + settings.n_step,
+            device=self._device_with_room_for(capacity * frame_bytes),
         )
         self.batch_size = settings.train_batch_size // config.num_shards
         self.rescored = [
@@ -51,6 +55,13 @@ class ReplayLearner(ArrayLearner):
         self._target = [p.data for p in target.parameters()] if target else []
         self._online = [p.data for p in getattr(self.agent, self.followed).parameters()]
 
+    def _device_with_room_for(self, num_bytes: int) -> torch.device:
+        if self.device.type == "cuda":
+            free, total = torch.cuda.mem_get_info(self.device)
+            if num_bytes < _MOST_OF_A_GPU_FOR_REPLAY * min(free, total * self.config.num_gpus_per_learner):
+                return self.device
+        return torch.device("cpu")
+
     def learn(self, fragment: Columns, steps: Columns, env_steps: int) -> None:
         settings = self.settings
         kept = self.rescored + list(self.rewards.trained)
@@ -61,7 +72,7 @@ class ReplayLearner(ArrayLearner):
             count = min(owed, self.updates_at_once) * self.batch_size
             windows = self.replay.sample(count, settings.n_step, self.random, self.needs_whole_windows)
             # Learners must agree, or those that go on would wait for the others' gradients for ever.
-            if sum_across_learners(torch.tensor(windows is None, dtype=torch.float32, device=self.device)):
+            if any_learner(windows is None, self.device):
                 return
             assert windows is not None
             for batch in split_rows(self.prepare_batch(windows), self.batch_size):
@@ -111,7 +122,7 @@ class ReplayLearner(ArrayLearner):
         return map_columns(self._tensor, columns) | observations
 
     def _observations(self, positions: np.ndarray) -> Columns:
-        return map_columns(self._tensor, self.replay.observations(positions))
+        return {name: x.to(self.device) for name, x in self.replay.observations(positions).items()}
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)

@@ -21,7 +21,9 @@ class FlatAdam:
     def __init__(self, parameters: Iterable[nn.Parameter], lr: Schedule, grad_clip: float = 0.0) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self.weights = flatten_parameters(self.parameters)
-        self.schedule, self.lr, self.grad_clip = lr, value_at(lr, 0), grad_clip
+        self.schedule, self.grad_clip = lr, grad_clip
+        # A tensor, so that a recorded step follows the schedule.
+        self.lr = self.weights.new_tensor(value_at(lr, 0))
         self.gradient = torch.zeros_like(self.weights)
         pieces = self.gradient.split([parameter.numel() for parameter in self.parameters])
         self._gradient_views = [piece.view_as(p) for piece, p in zip(pieces, self.parameters, strict=True)]
@@ -32,15 +34,13 @@ class FlatAdam:
         }
 
     def follow_schedule(self, env_steps: int) -> None:
-        self.lr = value_at(self.schedule, env_steps)
+        self.lr.fill_(value_at(self.schedule, env_steps))
 
     def step(self, gradients: Sequence[Tensor]) -> None:
         torch._foreach_copy_(self._gradient_views, list(gradients))
         gradient = mean_across_learners(self.gradient)
         if self.grad_clip:
-            excess = gradient.dot(gradient).sqrt_().div_(self.grad_clip)
-            if not gradient.is_cpu or excess.item() > 1:
-                gradient.div_(excess.clamp_(min=1))
+            gradient.mul_(gradient.dot(gradient).rsqrt_().mul_(self.grad_clip).clamp_(max=1))
         mean, mean_square, steps = self.state.values()
         # The kernel behind torch.optim.Adam(fused=True), whose Python takes longer than a small step does.
         torch._fused_adam_(

@@ -2,6 +2,7 @@
 
 Each env has a ring of rows. A step's next observation is the row after it, so an episode's last observation
 takes a row of its own, from which no step starts. Stacks of frames are put together again when sampled.
+Frames may live on a GPU. The other columns are small, and stay with the index arithmetic on the host.
 """
 
 import math
@@ -11,9 +12,11 @@ import numpy as np
 import torch
 
 from rl_service.envs.spaces import Arrays
+from rl_service.networks.inputs import Tensors
 from rl_service.rewards.reward_set import Columns
 from rl_service.rollout.columns import join_columns, map_columns
 
+_CPU = torch.device("cpu")
 _STEP_COLUMNS = ("actions", "task_reward", "rewards", "terminated", "died")
 
 
@@ -29,14 +32,15 @@ class Windows(NamedTuple):
 
 
 class ReplayBuffer:
-    def __init__(self, capacity: int, num_envs: int, stacks: dict[str, int], min_steps: int = 1) -> None:
+    def __init__(self, capacity: int, num_envs: int, stacks: dict[str, int], min_steps: int = 1, device: torch.device = _CPU) -> None:
         """`stacks` gives the depth of stacked parts. `min_steps` is the most that is added or read at once."""
-        self.num_envs, self.stacks = num_envs, stacks
+        self.num_envs, self.stacks, self.device = num_envs, stacks, device
         self.history = max(stacks.values(), default=1) - 1
         self.num_rows = max(math.ceil(capacity / num_envs), 2 * min_steps + self.history + 2)
         self.size = self.num_rows * num_envs
         self.cursors = np.zeros(num_envs, np.int64)
         self.columns: Columns = {}
+        self.frames: Tensors = {}
 
     def add(self, fragment: Columns) -> None:
         newest = {key: self._newest_frames(fragment[key]) for key in ("obs", "next_obs")}
@@ -49,10 +53,9 @@ class ReplayBuffer:
         at, after = self._positions(rows), self._positions(rows + 1)
         self.cursors = rows[-1] + 1
 
+        self._write_frames(after.ravel(), map_columns(np.concatenate, newest["next_obs"]))
+        self._write_frames(at[first], map_columns(lambda x: x[first], newest["obs"]))
         columns = self.columns
-        for name, frames in columns["obs"].items():
-            frames[after] = newest["next_obs"][name]
-            frames[at[first]] = newest["obs"][name][first]
         columns["episode_step"][after] = fragment["episode_step"] + 1
         columns["starts_step"][after] = False
         # The oldest rows have just lost the earlier frames of their stacks.
@@ -77,15 +80,16 @@ class ReplayBuffer:
             missing -= len(windows.taken)
         return Windows(*(np.concatenate(column)[:count] for column in zip(*found, strict=True)))
 
-    def observations(self, positions: np.ndarray) -> Arrays:
+    def observations(self, positions: np.ndarray) -> Tensors:
         observations = {}
-        for name, frames in self.columns["obs"].items():
+        for name, frames in self.frames.items():
             index = positions
             if name in self.stacks:
                 ages = np.arange(self.stacks[name])[::-1]
                 ages = np.minimum(ages, self.columns["episode_step"][positions][:, None])
                 index = (positions[:, None] - ages * self.num_envs) % self.size
-            observations[name] = frames.take(index, 0)
+            rows = frames.index_select(0, torch.from_numpy(index.ravel()).to(self.device))
+            observations[name] = rows.unflatten(0, index.shape)
         return observations
 
     def read(self, name: str, positions: np.ndarray) -> Any:
@@ -94,12 +98,15 @@ class ReplayBuffer:
     def get_state(self) -> Columns:
         """Views of the buffer, to be written out before the next `add`."""
         filled = map_columns(lambda column: torch.from_numpy(column[: self._filled]), self.columns)
-        return {"cursors": torch.tensor(self.cursors), "columns": filled}
+        # By way of NumPy, or the unfilled rows would be saved too.
+        frames = {name: torch.from_numpy(x[: self._filled].cpu().numpy()) for name, x in self.frames.items()}
+        return {"cursors": torch.tensor(self.cursors), "columns": filled | ({"obs": frames} if frames else {})}
 
     def set_state(self, state: Columns) -> None:
         self.cursors = state["cursors"].numpy().copy()
         filled = map_columns(torch.Tensor.numpy, state["columns"])
         self._allocate(filled)
+        self._write_frames(np.arange(self._filled), filled.pop("obs", {}))
         join_columns(lambda pair: np.copyto(pair[1][: self._filled], pair[0]), [filled, self.columns])
 
     @property
@@ -108,6 +115,13 @@ class ReplayBuffer:
 
     def _allocate(self, example: Columns) -> None:
         self.columns = map_columns(lambda x: np.zeros((self.size, *x.shape[1:]), x.dtype), example)
+        # NumPy's zeros take no memory until they are written to.
+        self.frames = {name: torch.from_numpy(x).to(self.device) for name, x in self.columns.pop("obs", {}).items()}
+
+    def _write_frames(self, positions: np.ndarray, obs: Arrays) -> None:
+        index = torch.from_numpy(positions).to(self.device)
+        for name, x in obs.items():
+            self.frames[name].index_copy_(0, index, torch.from_numpy(x).to(self.device))
 
     def _newest_frames(self, obs: Arrays) -> Arrays:
         return {name: x[:, :, -1] if name in self.stacks else x for name, x in obs.items()}

@@ -14,6 +14,8 @@ DEATH_REWARD = -1.0
 # The x, the y, and the range of headings in degrees. The map picks a dense spawn itself.
 SPAWNS = {"dense": None, "sparse": (240, -176, (0.0, 3.6)), "very_sparse": (544, -672, (176.4, 183.6))}
 _NOISE_SIDE, _ROWS_ABOVE_NOISE = 168, 100
+# In map units: the width of a corridor.
+_CELL_SIDE = 64
 
 
 class Doom(gym.Env):
@@ -121,6 +123,7 @@ class MyWayHome(Doom):
 
     def begin(self) -> None:
         self.new_game()
+        self._cells: set[tuple[float, float]] = set()
         if self._spawn is None:
             return
         x, y, headings = self._spawn
@@ -133,7 +136,10 @@ class MyWayHome(Doom):
             raise RuntimeError(f"the player should start at {(x, y, heading)}, and is at {found}")
 
     def judge(self, game_over: bool) -> tuple[float, bool, dict[str, Any]]:
-        return float(game_over), game_over, {"episode_metrics": {"success": game_over}}
+        x, y, _ = self.pose()
+        self._cells.add((x // _CELL_SIDE, y // _CELL_SIDE))
+        metrics = {"success": game_over, "cells_visited": len(self._cells)}
+        return float(game_over), game_over, {"episode_metrics": metrics}
 
     def distort(self, frame: np.ndarray) -> np.ndarray:
         if not self._noise:

@@ -6,7 +6,6 @@ import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import one_hot
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -35,6 +34,8 @@ class Choices(Actions):
     """Discrete, or MultiDiscrete with the scores of its entries side by side."""
 
     start: Tensor
+    offsets: Tensor
+    """Where each entry's scores begin."""
 
     def __init__(self, space: gym.spaces.Discrete | gym.spaces.MultiDiscrete) -> None:
         super().__init__()
@@ -44,13 +45,14 @@ class Choices(Actions):
         self.width = sum(self.sizes)
         self.plain = self.single and space.start == 0
         self.register_buffer("start", torch.tensor(space.start, dtype=torch.int64), persistent=False)
+        self.register_buffer("offsets", torch.tensor([0, *self.sizes[:-1]]).cumsum(0), persistent=False)
 
     def to_env(self, actions: Tensor) -> Tensor:
         return actions if self.plain else actions.reshape(actions.shape[0], *self.start.shape) + self.start
 
     def encode(self, actions: Tensor) -> Tensor:
-        entries = actions.reshape(len(actions), -1).unbind(1)
-        return torch.cat([one_hot(a, size) for a, size in zip(entries, self.sizes, strict=True)], 1).float()
+        chosen = actions.reshape(len(actions), -1) + self.offsets
+        return torch.zeros(len(actions), self.width, device=actions.device).scatter_(1, chosen, 1.0)
 
     def noise(self, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
         """Gumbel noise: the argmax of logits plus this is a draw from their softmax."""

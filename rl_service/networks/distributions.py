@@ -16,7 +16,7 @@ class Categorical(nn.Module):
     def __init__(self, actions: Choices) -> None:
         super().__init__()
         self.sizes, self.choose = actions.sizes, actions.choose
-        self.register_buffer("offsets", torch.tensor([0, *self.sizes[:-1]]).cumsum(0), persistent=False)
+        self.register_buffer("offsets", actions.offsets, persistent=False)
 
     def sample(self, logits: Tensor, noise: Tensor | None) -> Tensor:
         return self.choose(logits if noise is None else logits + noise)

@@ -18,6 +18,10 @@ def mean_across_learners(tensor: Tensor) -> Tensor:
     return sum_across_learners(tensor).div_(num_learners()) if num_learners() > 1 else tensor
 
 
+def any_learner(flag: bool, device: torch.device) -> bool:
+    return flag if num_learners() == 1 else bool(sum_across_learners(torch.tensor(float(flag), device=device)))
+
+
 def num_learners() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 

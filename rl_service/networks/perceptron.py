@@ -18,41 +18,32 @@ Activation = Literal["relu", "tanh"]
 # On AMD processors only oneDNN uses AVX-512. Without those instructions it is the slower kernel.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 # Below these sizes, the faster kernels lose more in set-up than they gain.
-_ONEDNN_MULTIPLICATIONS = 2_000_000
+_ONEDNN_MULTIPLICATIONS = 1_200_000
+_ONEDNN_TANH_ELEMENTS = 4096
 _BFLOAT16_MULTIPLICATIONS = 6_000_000
-_SIGMOID_ELEMENTS = 4096
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None, bfloat16: bool) -> Tensor:
-    """x @ weight.T + bias."""
-    multiplications = x.numel() * weight.shape[0]
-    if multiplications < _ONEDNN_MULTIPLICATIONS:
-        return linear(x, weight, bias)
+def _product(x: Tensor, weight: Tensor, bfloat16: bool, bias: Tensor | None = None, activation: str = "none") -> Tensor:
+    """activation(x @ weight.T + bias)."""
+    multiplications = x.numel() * len(weight)
+    has_much_tanh = activation == "tanh" and len(x) * len(weight) >= _ONEDNN_TANH_ELEMENTS
     if bfloat16 and multiplications >= _BFLOAT16_MULTIPLICATIONS:
         result = linear(x.bfloat16(), weight.bfloat16()).float()
-        return result if bias is None else result.add_(bias)
-    if _HAS_ONEDNN and x.is_cpu:
-        return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
-    return linear(x, weight, bias)
-
-
-def _activate_in_place(x: Tensor, activation: Activation) -> Tensor:
-    if activation == "relu":
-        return x.relu_()
-    if x.is_cpu and x.numel() >= _SIGMOID_ELEMENTS:
-        # tanh(x) = 2 sigmoid(2x) - 1, and MKL's tanh is several times slower than that on AMD processors.
-        x = x.add_(x).sigmoid_()
-        return x.add_(x).sub_(1.0)
-    return x.tanh_()
+        result = result if bias is None else result.add_(bias)
+    elif _HAS_ONEDNN and x.is_cpu and (multiplications >= _ONEDNN_MULTIPLICATIONS or has_much_tanh):
+        return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, activation, [], "")
+    else:
+        result = x.mm(weight.t()) if bias is None else bias.addmm(x, weight.t())
+    return result if activation == "none" else getattr(result, f"{activation}_")()
 
 
 def _layer_inputs_and_output(net: "Perceptron", x: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
     values = [x]
     for i in range(0, len(parameters) - 2, 2):
-        x = _activate_in_place(_product(x, parameters[i], parameters[i + 1], net.in_bfloat16), net.activation)
+        x = _product(x, parameters[i], net.in_bfloat16, parameters[i + 1], net.activation)
         values.append(x)
     # Values and logits need more than bfloat16's three digits.
-    values.append(_product(x, parameters[-2], parameters[-1], bfloat16=False))
+    values.append(_product(x, parameters[-2], False, parameters[-1]))
     return values
 
 
@@ -72,13 +63,13 @@ class _WholeStack(torch.autograd.Function):
         for layer in reversed(range(len(ctx.weights))):
             x = ctx.inputs[layer]
             if needs_parameters:
-                gradients[2 * layer] = _product(gradient.t(), x.t(), None, bfloat16)
+                gradients[2 * layer] = _product(gradient.t(), x.t(), bfloat16)
                 gradients[2 * layer + 1] = gradient.sum(0)
             if gradient.shape[1] == 1:
                 # The same product, several times faster.
                 gradient = gradient * ctx.weights[layer]
             elif layer or needs_input:
-                gradient = _product(gradient, ctx.weights[layer].t(), None, bfloat16)
+                gradient = _product(gradient, ctx.weights[layer].t(), bfloat16)
             if layer and is_relu:
                 _relu_slope(gradient, x, 0, grad_input=gradient)
             elif layer:

@@ -30,6 +30,8 @@ class RewardSettings(Settings):
     """Whether the policy is shown the reward's per-episode state, if it has one."""
     lr: Positive = 1e-3
     """The learning rate of the reward's networks, if it has any."""
+    batch_share: Annotated[Positive, Field(le=1)] = 1.0
+    """The share of each update's batch on which those networks are trained. Less is faster on pixels."""
 
 
 @dataclass
@@ -44,6 +46,12 @@ class Transitions:
     """True where the episode terminated, or the game restarted within it."""
     state: Tensor
     """This reward's per-episode state before the step. It has no columns if the reward keeps none."""
+
+    def first(self, rows: int) -> "Transitions":
+        def cut(value: Any) -> Any:
+            return {name: x[:rows] for name, x in value.items()} if isinstance(value, dict) else value[:rows]
+
+        return Transitions(*map(cut, vars(self).values()))
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """The rewards of one trial, run together."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -69,7 +70,11 @@ class RewardSet(nn.Module):
         return torch.stack([self.score_one(name, steps) for name in self.by_name], 1)
 
     def losses(self, steps: Columns) -> Tensors:
-        losses = {name: reward.loss(self.transitions(name, steps)) for name, reward in self.trained.items()}
+        """Each on its share of the steps, which must be in random order."""
+        losses = {}
+        for name, reward in self.trained.items():
+            batch, share = self.transitions(name, steps), reward.settings.batch_share
+            losses[name] = reward.loss(batch if share == 1 else batch.first(math.ceil(share * len(batch.died))))
         return {name: loss for name, loss in losses.items() if loss is not None}
 
     @torch.no_grad()
@@ -89,7 +94,7 @@ class RewardSet(nn.Module):
     def _refuse_idle_settings(self, name: str, reward: Reward) -> None:
         try:
             if name not in self.trained:
-                reward.settings.refuse_unused(["lr"], "on a reward that trains no network")
+                reward.settings.refuse_unused(["lr", "batch_share"], "on a reward that trains no network")
             if name not in self.stateful:
                 reward.settings.refuse_unused(["observe"], "on a reward without per-episode state")
         except SettingError as error:

@@ -60,13 +60,13 @@ class Collector:
     ) -> Rollout:
         """Takes `length` steps in every env, or fewer if `after_step` returns true."""
         noise = module.noise((length, self.envs.num_envs), self.generator, explore, env_steps)
-        act, to_env, has_memory = module.act, module.actions.to_env, not module.memory.is_empty
+        decide, has_memory = module.decide, not module.memory.is_empty
         record = []
         endings: dict[int, Ending] = {}
         for t, step_noise in enumerate([None] * length if noise is None else noise.unbind()):
             obs, memory = self.obs, self.memory
-            actions = act(obs, step_noise)
-            frames, rewards, died, ending = self.envs.step(to_env(actions).numpy())
+            actions, for_env = decide({"obs": obs} if step_noise is None else {"obs": obs, "noise": step_noise}).values()
+            frames, rewards, died, ending = self.envs.step(for_env.numpy())
             next_obs = self.obs = _tensors(frames)
             if has_memory:
                 step = {"frames": next_obs, "memory": memory, "died": torch.from_numpy(died)}
