@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-import yaml
 
+from benchmarks.trials import print_header, print_row, write_spec
 from benchmarks.workloads import WORKLOADS, Workload
 from rl_service.launch.training import config_of
 from rl_service.store.folder import TrialFolder
@@ -42,16 +42,8 @@ def run_pinned(arguments: list[str], folder: str) -> tuple[str, int]:
 
 
 def run_ours(workload: Workload, changes: dict[str, object]) -> Result:
-    spec = {
-        "env": {"id": workload.env, "frame_stack": workload.frame_stack},
-        "algorithm": workload.algorithm | changes,
-        "rewards": workload.rewards,
-        "resources": {"num_envs_per_env_runner": workload.num_envs},
-        "evaluation": {"episodes": 1, "interval": 10**9, "video": False},
-        "stop": {"env_steps": workload.warm_up_steps + workload.timed_steps},
-    }
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "race.yaml").write_text(yaml.safe_dump(spec))
+        write_spec(scratch, workload.spec(**changes), "race")
         _, peak = run_pinned(["rl_service.cli", "tune", "race.yaml", "--output", scratch, "--num-cpus", "1"], scratch)
         [record] = Path(scratch).glob("race/*/trial.json")
         folder = TrialFolder(Location.of(record.parent))
@@ -88,7 +80,14 @@ def print_rows(name: str, results: dict[str, list[Result]]) -> None:
             f"{max(run['peak_bytes'] for run in runs) / 2**20:,.0f}",
             ", ".join(unequal) or "equal",
         ]
-        print(f"| {' | '.join(cells)} |", flush=True)
+        print_row(*cells)
+
+
+def print_limit(name: str, ours: list[Result]) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        limit = float(run_pinned(["benchmarks.limit", name], scratch)[0].splitlines()[-1])
+    share = statistics.median(run["steps_per_s"] for run in ours) / limit
+    print_row(name, "the env and the products alone", f"{limit:,.0f}", "", f"{share:.2f}", "", "")
 
 
 def main() -> None:
@@ -99,11 +98,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if "sbx" in arguments.peers and not importlib.util.find_spec("sbx"):
         parser.error("SBX is not installed. Install the bench extra, or leave it out with --peers.")
-    print(
-        "| Workload | Entry | Env steps/s | Range | Ours / entry | Peak MiB | Work against ours |\n"
-        + "| --- " * 7
-        + "|"
-    )
+    print_header("Workload", "Entry", "Env steps/s", "Range", "Ours / entry", "Peak MiB", "Work against ours")
     for name in arguments.workloads or WORKLOADS:
         workload, results = WORKLOADS[name], defaultdict(list)
         for _ in range(arguments.rounds):
@@ -113,6 +108,7 @@ def main() -> None:
             for variant, changes in workload.our_variants.items():
                 results[f"ours, {variant}"].append(run_ours(workload, changes))
         print_rows(name, results)
+        print_limit(name, results["ours"])
 
 
 if __name__ == "__main__":

@@ -19,6 +19,16 @@ class Workload:
     our_variants: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Further entries of ours, each with its changes to the algorithm."""
 
+    def spec(self, **changes: Any) -> dict[str, Any]:
+        return {
+            "env": {"id": self.env, "frame_stack": self.frame_stack},
+            "algorithm": self.algorithm | changes,
+            "rewards": self.rewards,
+            "resources": {"num_envs_per_env_runner": self.num_envs},
+            "evaluation": {"episodes": 1, "interval": 10**9, "video": False},
+            "stop": {"env_steps": self.warm_up_steps + self.timed_steps},
+        }
+
 
 _PPO = {
     "name": "ppo",
@@ -35,10 +45,10 @@ _LANDER = {"hiddens": [256, 256], "updates_per_env_step": 1}
 _BFLOAT16 = {"bfloat16": {"precision": "bfloat16"}}
 
 WORKLOADS = {
-    "dqn_lunarlander": Workload("LunarLander-v3", _DQN | _LANDER, 8, 10_240, 12_288),
-    "fhq_lunarlander": Workload("LunarLander-v3", _Q | _LANDER | {"name": "fhq", "horizon": 64}, 8, 8192, 8192, ()),
-    "ppo_cartpole": Workload("CartPole-v1", _PPO, 8, 81_920, 245_760),
-    "ppo_cheetah": Workload("HalfCheetah-v5", _PPO, 8, 40_960, 122_880),
+    "dqn_lunarlander": Workload("LunarLander-v3", _DQN | _LANDER, 8, 15_360, 15_360),
+    "fhq_lunarlander": Workload("LunarLander-v3", _Q | _LANDER | {"name": "fhq", "horizon": 64}, 8, 10_240, 10_240, ()),
+    "ppo_cartpole": Workload("CartPole-v1", _PPO, 8, 327_680, 327_680),
+    "ppo_cheetah": Workload("HalfCheetah-v5", _PPO, 8, 122_880, 122_880),
     "sac_cheetah": Workload(
         "HalfCheetah-v5",
         {"name": "sac", "hiddens": [256, 256], "train_batch_size": 256, "updates_per_env_step": 1, "lr": 3e-4}
@@ -52,18 +62,18 @@ WORKLOADS = {
         "ALE/Pong-v5",
         _DQN | {"hiddens": [512], "updates_per_env_step": 0.25, "replay_capacity": 10_000},
         8,
-        1024,
+        2048,
         2048,
         peers=("sb3",),
         frame_stack=4,
         our_variants=_BFLOAT16,
     ),
-    "trpo_cheetah": Workload("HalfCheetah-v5", _PPO | {"name": "trpo", "lr": 1e-3}, 8, 20_480, 81_920, ("sb3",)),
+    "trpo_cheetah": Workload("HalfCheetah-v5", _PPO | {"name": "trpo", "lr": 1e-3}, 8, 81_920, 81_920, ("sb3",)),
     "ppo_icm_cartpole": Workload(
         "CartPole-v1",
         _PPO,
         8,
-        12_288,
+        49_152,
         49_152,
         peers=("rllib",),
         rewards={"task": {}, "icm": {"feature_size": 288, "hiddens": [256]}},

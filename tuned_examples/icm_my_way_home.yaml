@@ -1,32 +1,38 @@
 description: >-
-  From a far room of ViZDoom's MyWayHome, the one reward is too distant for PPO to stumble on. ICM's bonus leads
-  the agent to it (Figure 5 of the ICM paper).
-env: {id: rl_service/MyWayHome-v0, kwargs: {spawn: sparse}, frame_stack: 4}
+  PPO with and without ICM's bonus, from a room of ViZDoom's MyWayHome that is far from the one reward
+  (Figure 5 of the ICM paper).
+env: {id: rl_service/MyWayHome-v0, kwargs: {spawn: sparse, size: [24, 32]}, frame_stack: 4}
 algorithm:
   name: ppo
   lr: 5e-4
   gamma: 0.99
   hiddens: [256]
   activation: relu
-  train_batch_size: 2048
-  minibatch_size: 256
+  train_batch_size: 1024
+  minibatch_size: 128
   num_epochs: 2
-  entropy_coeff: 0.005
-resources: {num_envs_per_env_runner: 16}
-evaluation: {episodes: 16, explore: true, interval: 2e5}
+  entropy_coeff: 0.03
+  precision: bfloat16
+resources: {num_envs_per_env_runner: 8}
+evaluation: {episodes: 24, explore: true, interval: 1e6}
 stop: {env_steps: 1e6}
 seeds: 2
 variants:
-  icm: {rewards: {task: {weight: 10}, icm: {normalize: scale, weight: 0.3, detach_features: true}}}
+  icm:
+    rewards:
+      task: {weight: 10}
+      icm: {feature_size: 128, beta: 0.8, normalize: standardize, clip: 3, weight: 0.03, batch_share: 0.5}
   none: {rewards: {task: {weight: 10}}}
 claims:
   - {metric: eval/success, variant: icm, above: 0.9}
 figures:
-  - {curves: [episode/success, episode/length], title: Success}
+  - {curves: [episode/success, episode/cells_visited], title: Success and ground covered}
 profiles:
   paper:
     env:
-      kwargs: {spawn: {grid_search: [dense, sparse, very_sparse]}, noise: {grid_search: [false, true]}}
+      kwargs: {spawn: {grid_search: [dense, sparse, very_sparse]}, noise: {grid_search: [false, true]}, size: 42}
     seeds: 3
     stop: {env_steps: 2e7}
+    variants:
+      icm: {rewards: {task: {weight: 10}, icm: {normalize: standardize, clip: 3, weight: 0.03}}}
     claims: []

@@ -14,6 +14,8 @@ _MAX_SPEED, _SPEED_SCALE = 20.0, 0.1
 _RESET_NOISE = 0.01
 _DROP = 3.0
 _MAY_TOUCH = ("foot", "shin")
+# The torso's sideways motion, roll and yaw.
+_OUT_OF_PLANE = [1, 3, 5]
 _STEP_SECONDS = _TIMESTEP * _PHYSICS_STEPS
 
 
@@ -215,11 +217,14 @@ class Walk(Humanoid):
     """Is paid for moving forwards at `speed` metres a second, until more than its feet and shins touch the ground.
 
     The observation leaves out x and y, or else a density would find all progress surprising.
+    A `planar` one, like the paper's biped, can fall only forwards or backwards.
     """
 
-    def __init__(self, speed: float = 1.0, end_on_fall: bool = True, render_mode: str | None = None) -> None:
+    def __init__(self, speed: float = 1.0, end_on_fall: bool = True, planar: bool = False, render_mode: str | None = None) -> None:
         self.speed, self.end_on_fall = speed, end_on_fall
         super().__init__(render_mode)
+        if planar:
+            self.model.dof_armature[_OUT_OF_PLANE] = self.model.dof_damping[_OUT_OF_PLANE] = 1e6
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, self._observe().shape, np.float32)
 
     def build_world(self, spec: mujoco.MjSpec) -> None:

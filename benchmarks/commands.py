@@ -1,0 +1,86 @@
+"""Times the commands from outside, and how trials and runners spread over two cores. Needs both to be idle."""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.trials import Spec, print_header, print_row, seconds_of, time_ratio, warmed_up, write_spec
+from rl_service.launch.session import ray_session
+from rl_service.store.folder import Row, TrialFolder
+from rl_service.store.location import Location
+
+_ACROBOT = {"env": {"id": "Acrobot-v1"}, "algorithm": {"name": "ppo", "train_batch_size": 512, "num_epochs": 3}}
+_ACROBOT |= {"evaluation": {"episodes": 1, "interval": 10**9, "video": False}}
+
+
+def run(folder: str, *arguments: object) -> float:
+    command = [sys.executable, "-m", "rl_service.cli", *map(str, arguments), "--output", folder]
+    return seconds_of(lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True))
+
+
+def tune(folder: str, name: str, spec: Spec, num_cpus: int) -> list[list[Row]]:
+    """Each trial's rows."""
+    run(folder, "tune", write_spec(folder, spec, name), "--num-cpus", num_cpus)
+    return [TrialFolder(Location.of(file.parent)).rows() for file in Path(folder, name).glob("*/trial.json")]
+
+
+def time_commands(folder: str) -> None:
+    print_header("Command", "Seconds")
+    spec = _ACROBOT | {"stop": {"env_steps": 1024}}
+    for name, arguments in {"--help": ["--help"], "validate": ["validate", write_spec(folder, spec)]}.items():
+        print_row(f"`{name}`", f"{statistics.median(run(folder, *arguments) for _ in range(3)):.2f}")
+    for count in (3, 30):
+        started = time.time()
+        trials = tune(folder, f"trials{count}", spec | {"seeds": count}, num_cpus=1)
+        finished, starts = time.time(), sorted(rows[0]["time"] for rows in trials)
+        training = statistics.mean(
+            sum(rows[-1][f"perf/{stage}_s"] for stage in ("sample", "learn", "evaluate")) for rows in trials
+        )
+        print_row(f"`tune` with {count} trials: to the end of the first training step", f"{starts[0] - started:.1f}")
+        print_row("... overhead for each further trial", f"{(starts[-1] - starts[0]) / (count - 1) - training:.2f}")
+        print_row("... from the last trial to the end of the report", f"{finished - starts[-1]:.1f}")
+    trial = next(Path(folder, "trials3").glob("*/trial.json")).parent
+    print_row("`report` on 30 trials", f"{run(folder, 'report', 'trials30.yaml'):.1f}")
+    for episodes in (10, 100):
+        print_row(f"`evaluate`, {episodes} episodes", f"{run(folder, 'evaluate', trial, '--episodes', episodes):.1f}")
+    print_row("`evaluate --video`, 500 frames", f"{run(folder, 'evaluate', trial, '--video', 'film.mp4'):.1f}")
+    print_row("`export`", f"{run(folder, 'export', trial, 'policy.onnx'):.1f}")
+
+
+def steps_per_s(trials: list[list[Row]]) -> float:
+    """Summed over the trials, each in its middle, when all are running."""
+    middles = [(rows[40], rows[85]) for rows in trials]
+    return sum((last["env_steps"] - first["env_steps"]) / (last["time"] - first["time"]) for first, last in middles)
+
+
+def time_fan_out(folder: str) -> None:
+    print_header("Two against one", "Throughput")
+    spec, ratios = _ACROBOT | {"stop": {"env_steps": 150_000}}, []
+    for turn in range(3):
+        one, two = (steps_per_s(tune(folder, f"turn{turn}_{n}", spec | {"seeds": n}, n)) for n in (1, 2))
+        ratios.append(two / one)
+    print_row("Trials", f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
+
+    doom = {"env": {"id": "rl_service/TakeCover-v0", "frame_stack": 4}, "algorithm": {"name": "ppo", "num_epochs": 1}}
+    specs = [doom | {"resources": {"num_env_runners": count}} for count in (1, 2)]
+    with ray_session(None, num_cpus=3), warmed_up(specs[0]) as single, warmed_up(specs[1]) as double:
+        ratio = time_ratio(lambda: double.sample(double.length), lambda: single.sample(single.length))
+    print_row("Remote runners sampling ViZDoom", f"{ratio:.2f}")
+
+
+def main() -> None:
+    parts = {"commands": time_commands, "fan-out": time_fan_out}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
+    for name in [only] if only else parts:
+        with tempfile.TemporaryDirectory() as folder:
+            parts[name](folder)
+
+
+if __name__ == "__main__":
+    main()
