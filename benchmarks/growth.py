@@ -82,7 +82,9 @@ def measure_pixel_replay() -> None:
         checkpoints = Checkpoints(TrialFolder(Location.of(scratch)))
         saving = seconds_of(lambda: checkpoints.save(1, {"algorithm": algorithm.get_state()}, num_to_keep=1))
         print_row("Saving a checkpoint", f"{saving:.1f} s")
-        print_row("Restoring it", f"{seconds_of(lambda: algorithm.set_state(checkpoints.load_latest()['algorithm'])):.1f} s")
+        print_row(
+            "Restoring it", f"{seconds_of(lambda: algorithm.set_state(checkpoints.load_latest()['algorithm'])):.1f} s"
+        )
 
 
 def main() -> None:

@@ -143,3 +143,9 @@ def test_every_step_of_a_replayed_window_is_rescored(ray_cluster, name):
             expected += 0.5**k * learner.rewards.score(steps)[:, 0].detach() * torch.from_numpy(windows.taken[:, k])
         torch.testing.assert_close(learner.prepare_batch(windows)["reward"], expected)
         assert not torch.allclose(stale, expected, rtol=1e-2)
+
+
+def test_a_reward_is_trained_on_its_share_of_a_batch():
+    whole, steps = rewards_and_steps("toys.py:Toy", {"icm": {}})
+    quarter, _ = rewards_and_steps("toys.py:Toy", {"icm": {"batch_share": 0.25}})
+    assert quarter.losses(steps) == whole.losses(map_columns(lambda x: x[:20], steps)) != whole.losses(steps)

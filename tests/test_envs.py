@@ -108,6 +108,25 @@ def test_random_and_idle_policies_fail(name, num_envs, metric, low, high, policy
     assert low <= mean_metrics(ours(name), policy(), num_envs)[metric] <= high
 
 
+@pytest.mark.parametrize("game", ["assault", "space_invaders", "carnival", "riverraid", "gravitar", "berzerk"])
+def test_random_and_idle_policies_lose_lives_in_atari(game):
+    random, idle = (mean_metrics(ours("Atari", game=game), policy(), 2) for policy in (random_policy, noop_policy))
+    assert random["lives_lost"] > 0
+    # RiverRaid waits for a first move, and Carnival's bullets outlast an idle episode.
+    assert (idle["lives_lost"] > 0) == (game not in ("riverraid", "carnival"))
+
+
+@pytest.mark.parametrize("policy", [random_policy, noop_policy])
+def test_a_planar_walker_falls_but_never_sideways(policy):
+    envs, act = make_batch(ours("HumanoidWalk", planar=True, end_on_fall=False), 1), policy()
+    obs = envs.reset(0)
+    for _ in range(127):
+        obs = envs.step(act(obs["obs"], envs.spaces)).next_obs
+    body = envs.envs[0].unwrapped
+    y, _, _, roll, _, yaw = body.data.qpos[1:7]
+    assert body.touched_ground and np.abs([y, roll, yaw]).max() < 0.03
+
+
 @pytest.mark.parametrize(
     ("name", "kwargs"),
     [

@@ -94,7 +94,7 @@ def test_the_vest_ends_the_episode_on_the_last_real_frame():
                 break
             assert reward == 0
             before = obs
-    assert (reward, terminated, truncated, info["episode_metrics"]) == (1, True, False, {"success": True})
+    assert (reward, terminated, truncated, info["episode_metrics"]["success"]) == (1, True, False, True)
     assert obs.any() and (obs == before).all()
 
 

@@ -14,8 +14,8 @@ algorithm:
 rewards:
   smirl: {density: gaussian}
 resources: {num_envs_per_env_runner: 32}
-evaluation: {episodes: 50, interval: 1e5}
-stop: {env_steps: 4e5}
+evaluation: {episodes: 50, interval: 5e4}
+stop: {env_steps: 2e5}
 seeds: 3
 variants:
   smirl: {}

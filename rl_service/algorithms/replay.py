@@ -32,7 +32,9 @@ class Windows(NamedTuple):
 
 
 class ReplayBuffer:
-    def __init__(self, capacity: int, num_envs: int, stacks: dict[str, int], min_steps: int = 1, device: torch.device = _CPU) -> None:
+    def __init__(
+        self, capacity: int, num_envs: int, stacks: dict[str, int], min_steps: int = 1, device: torch.device = _CPU
+    ) -> None:
         """`stacks` gives the depth of stacked parts. `min_steps` is the most that is added or read at once."""
         self.num_envs, self.stacks, self.device = num_envs, stacks, device
         self.history = max(stacks.values(), default=1) - 1

@@ -167,11 +167,11 @@ class BatchedEndlessAtari(BatchedEnv):
             max_num_frames_per_episode=_NO_FRAME_LIMIT,
         )
         super().__init__(self._games.single_observation_space, self._games.single_action_space, **kwargs)
-        self._deaths = np.zeros(self.num_envs)
+        self._deaths, self._lives, self._lives_lost = np.zeros((3, self.num_envs))
         self._seeded_from: np.random.Generator | None = None
 
     def restart(self, envs: np.ndarray) -> None:
-        self._deaths[envs] = 0
+        self._deaths[envs] = self._lives[envs] = self._lives_lost[envs] = 0
         if self._seeded_from is self.np_random:
             self._frames = self._games.reset(options={"reset_mask": np.isin(self.everyone, envs)})[0]
         else:
@@ -179,7 +179,9 @@ class BatchedEndlessAtari(BatchedEnv):
             self._frames = self._games.reset(seed=int(self.np_random.integers(2**30)))[0]
 
     def advance(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-        self._frames, rewards, died, _, _ = self._games.step(actions)
+        self._frames, rewards, died, _, info = self._games.step(actions)
+        self._lives_lost += died | (info["lives"] < self._lives)
+        self._lives = np.where(died, 0, info["lives"])
         self._deaths += died
         return rewards, np.zeros(self.num_envs, bool), {"died": died}
 
@@ -187,7 +189,7 @@ class BatchedEndlessAtari(BatchedEnv):
         return self._frames
 
     def episode_metrics(self) -> dict[str, np.ndarray]:
-        return {"deaths": self._deaths.copy()}
+        return {"deaths": self._deaths.copy(), "lives_lost": self._lives_lost.copy()}
 
     def draw(self, env: int) -> np.ndarray:
         return self._games.render()[env]

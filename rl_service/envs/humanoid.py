@@ -220,7 +220,9 @@ class Walk(Humanoid):
     A `planar` one, like the paper's biped, can fall only forwards or backwards.
     """
 
-    def __init__(self, speed: float = 1.0, end_on_fall: bool = True, planar: bool = False, render_mode: str | None = None) -> None:
+    def __init__(
+        self, speed: float = 1.0, end_on_fall: bool = True, planar: bool = False, render_mode: str | None = None
+    ) -> None:
         self.speed, self.end_on_fall = speed, end_on_fall
         super().__init__(render_mode)
         if planar:

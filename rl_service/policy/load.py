@@ -12,6 +12,7 @@ from rl_service.algorithms.config import config_for
 from rl_service.envs.make import make_env
 from rl_service.errors import InputError
 from rl_service.policy.actor import Actor
+from rl_service.rewards.base import TRAINING_SETTINGS
 from rl_service.settings import first_fault
 from rl_service.spec.model import TrialSettings
 from rl_service.spec.trial import Trial
@@ -69,8 +70,8 @@ def _override_rewards(trial: Trial, overrides: RewardOverrides) -> TrialSettings
                 f"{trial.name} has no '{name}' reward, so it has no {' or '.join(changes)} to set. "
                 f"Its rewards are: {', '.join(rewards)}."
             )
-        # Nothing is trained here, and a reward that an override freezes would refuse its learning rate.
-        rewards[name] = {key: value for key, value in rewards[name].items() if key != "lr"} | changes
+        # Nothing is trained here, and a reward that an override freezes would refuse its training settings.
+        rewards[name] = {key: value for key, value in rewards[name].items() if key not in TRAINING_SETTINGS} | changes
     try:
         return TrialSettings.model_validate(dict(trial.settings) | {"rewards": rewards})
     except ValidationError as error:

@@ -15,6 +15,7 @@ from rl_service.rewards.view import View
 from rl_service.settings import Number, Positive, Settings, Whole
 
 Normalize = Literal["none", "scale", "standardize"]
+TRAINING_SETTINGS = ["lr", "batch_share"]
 
 
 class RewardSettings(Settings):

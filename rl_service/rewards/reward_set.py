@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from rl_service.envs.spaces import Part, Spaces
 from rl_service.errors import InputError, SettingError
 from rl_service.networks.inputs import Tensors
-from rl_service.rewards.base import Reward, Transitions
+from rl_service.rewards.base import TRAINING_SETTINGS, Reward, Transitions
 from rl_service.rewards.mixer import Mixer
 from rl_service.rewards.registry import metric_name, reward_class
 
@@ -94,7 +94,7 @@ class RewardSet(nn.Module):
     def _refuse_idle_settings(self, name: str, reward: Reward) -> None:
         try:
             if name not in self.trained:
-                reward.settings.refuse_unused(["lr", "batch_share"], "on a reward that trains no network")
+                reward.settings.refuse_unused(TRAINING_SETTINGS, "on a reward that trains no network")
             if name not in self.stateful:
                 reward.settings.refuse_unused(["observe"], "on a reward without per-episode state")
         except SettingError as error:

@@ -65,7 +65,9 @@ class Collector:
         endings: dict[int, Ending] = {}
         for t, step_noise in enumerate([None] * length if noise is None else noise.unbind()):
             obs, memory = self.obs, self.memory
-            actions, for_env = decide({"obs": obs} if step_noise is None else {"obs": obs, "noise": step_noise}).values()
+            actions, for_env = decide(
+                {"obs": obs} if step_noise is None else {"obs": obs, "noise": step_noise}
+            ).values()
             frames, rewards, died, ending = self.envs.step(for_env.numpy())
             next_obs = self.obs = _tensors(frames)
             if has_memory:
