@@ -4,25 +4,25 @@ description: >-
 env: {id: rl_service/MyWayHome-v0, kwargs: {spawn: sparse, size: [24, 32]}, frame_stack: 4}
 algorithm:
   name: ppo
-  lr: 5e-4
+  lr: [[0, 5e-4], [6e5, 4e-4], [1.5e6, 5e-5]]
   gamma: 0.99
   hiddens: [256]
   activation: relu
   train_batch_size: 1024
   minibatch_size: 128
   num_epochs: 2
-  entropy_coeff: 0.03
+  entropy_coeff: 0.02
   precision: bfloat16
 resources: {num_envs_per_env_runner: 8}
-evaluation: {episodes: 24, explore: true, interval: 1e6}
-stop: {env_steps: 1e6}
+evaluation: {episodes: 24, explore: true, interval: 5e5}
+stop: {env_steps: 1.5e6}
 seeds: 2
 variants:
   icm:
     rewards:
-      task: {weight: 10}
+      task: {weight: 3}
       icm: {feature_size: 128, beta: 0.8, normalize: standardize, clip: 3, weight: 0.03, batch_share: 0.5}
-  none: {rewards: {task: {weight: 10}}}
+  none: {rewards: {task: {weight: 3}}}
 claims:
   - {metric: eval/success, variant: icm, above: 0.9}
 figures:
@@ -31,8 +31,9 @@ profiles:
   paper:
     env:
       kwargs: {spawn: {grid_search: [dense, sparse, very_sparse]}, noise: {grid_search: [false, true]}, size: 42}
+    algorithm: {lr: 2e-4}
     seeds: 3
     stop: {env_steps: 2e7}
     variants:
-      icm: {rewards: {task: {weight: 10}, icm: {normalize: standardize, clip: 3, weight: 0.03}}}
+      icm: {rewards: {task: {weight: 3}, icm: {normalize: standardize, clip: 3, weight: 0.03}}}
     claims: []

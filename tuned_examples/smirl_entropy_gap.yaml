@@ -1,29 +1,32 @@
 description: >-
   How far SMiRL lowers, and RND raises, the state entropy of a random policy (Table 1 of the SMiRL paper). The same
   density watches all three. Entropy is minus its log-density, so each column is a difference the other way round.
-env: {id: rl_service/TakeCover-v0, frame_stack: 4}
+env: {id: rl_service/TakeCover-v0, kwargs: {size: [24, 32]}, frame_stack: 4}
 algorithm:
   name: ppo
-  lr: 5e-4
+  lr: 1e-3
   gamma: 0.97
   hiddens: [128]
   activation: relu
-  num_epochs: 2
+  train_batch_size: 1024
+  minibatch_size: 128
+  num_epochs: 3
   entropy_coeff: 0.01
+  precision: bfloat16
 rewards:
-  smirl: &density {prior_variance: 0.01, min_variance: 0.002}
+  smirl: &density {prior_variance: 0.01, min_variance: 0.002, image_size: [10, 13]}
 resources: {num_envs_per_env_runner: 16}
-evaluation: {episodes: 16, explore: true, interval: 1e5, video: false}
-stop: {env_steps: 2e5}
+evaluation: {episodes: 16, explore: true, interval: 1e6, video: false}
+stop: {env_steps: 1e5}
 seeds: 2
 variants:
   take_cover_smirl: {}
-  take_cover_rnd: &rnd {rewards: {rnd: {}, smirl: {<<: *density, weight: 0, observe: false}}}
+  take_cover_rnd: &rnd {rewards: {rnd: {batch_share: 0.25}, smirl: {<<: *density, weight: 0, observe: false}}}
   take_cover_random: &random {algorithm: {name: random}, stop: {env_steps: 2048}}
-  defend_the_line_smirl: {env: &defend_the_line {id: rl_service/DefendTheLine-v0, frame_stack: 4}}
+  defend_the_line_smirl: {env: &defend_the_line {id: rl_service/DefendTheLine-v0, kwargs: {size: [24, 32]}, frame_stack: 4}}
   defend_the_line_rnd: {<<: *rnd, env: *defend_the_line}
   defend_the_line_random: {<<: *random, env: *defend_the_line}
-  assault_smirl: {env: &assault {id: rl_service/Atari-v0, kwargs: {game: assault}, frame_stack: 4}}
+  assault_smirl: {env: &assault {id: rl_service/Atari-v0, kwargs: {game: assault, size: [24, 32]}, frame_stack: 4}}
   assault_rnd: {<<: *rnd, env: *assault}
   assault_random: {<<: *random, env: *assault}
   tetris_smirl: &tetris
@@ -33,10 +36,17 @@ variants:
        tau: 0.02, epsilon: [[0, 1], [8e4, 0.01]]}
     rewards: {smirl: {density: bernoulli}}
     evaluation: {episodes: 100, explore: false}
+    stop: {env_steps: 2e5}
+    seeds: 3
   tetris_rnd:
     <<: *tetris
     rewards: {rnd: {feature_size: 32, hiddens: [64, 64]}, smirl: {density: bernoulli, weight: 0, observe: false}}
   tetris_random: {<<: [*random, *tetris]}
+claims:
+  - {metric: eval/reward/smirl, variant: tetris_smirl, above: tetris_random}
+  - {metric: eval/reward/smirl, variant: take_cover_smirl, above: take_cover_random}
+  - {metric: eval/reward/smirl, variant: defend_the_line_smirl, above: defend_the_line_random}
+  - {metric: eval/reward/smirl, variant: assault_smirl, above: assault_random}
 figures:
   - table: eval/reward/smirl
     rows: [tetris, take_cover, defend_the_line, assault]
@@ -49,6 +59,8 @@ profiles:
     seeds: 3
     stop: {env_steps: 3e6}
     variants:
+      tetris_smirl: &longer {stop: {env_steps: 3e6}}
+      tetris_rnd: *longer
       space_invaders_smirl: {env: &space_invaders {id: rl_service/Atari-v0, kwargs: {game: space_invaders}, frame_stack: 4}}
       space_invaders_rnd: {<<: *rnd, env: *space_invaders}
       space_invaders_random: {<<: *random, env: *space_invaders}

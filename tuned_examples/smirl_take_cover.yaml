@@ -3,20 +3,20 @@ description: >-
 env: {id: rl_service/TakeCover-v0, kwargs: {size: [24, 32]}, frame_stack: 4}
 algorithm:
   name: ppo
-  lr: 1e-3
+  lr: [[0, 1e-3], [1e5, 1e-3], [2.5e5, 1e-4]]
   gamma: 0.97
   hiddens: [128]
   activation: relu
   train_batch_size: 1024
   minibatch_size: 128
   num_epochs: 3
-  entropy_coeff: 0.01
+  entropy_coeff: 0.003
   precision: bfloat16
 rewards:
   smirl: &smirl {prior_variance: 0.01, min_variance: 0.002, image_size: [10, 13]}
 resources: {num_envs_per_env_runner: 16}
 evaluation: {episodes: 16, explore: true, interval: 1e6}
-stop: {env_steps: 2e5}
+stop: {env_steps: 2.5e5}
 seeds: 2
 variants:
   smirl: {}

@@ -1,23 +1,29 @@
 description: >-
-  A humanoid tries to walk on the task's reward alone, and with SMiRL added (Figure 7 of the SMiRL paper).
-env: {id: rl_service/HumanoidWalk-v0}
+  A humanoid learns to walk on the task's reward alone, with SMiRL added, and with SMiRL's density fixed on
+  recorded walking (Figure 7 of the SMiRL paper).
+env: {id: rl_service/HumanoidWalk-v0, kwargs: {planar: true}}
 algorithm:
   name: ppo
   lr: 5e-4
   gamma: 0.98
   hiddens: [128, 128]
-  train_batch_size: 4096
-  minibatch_size: 512
-  num_epochs: 4
-  initial_log_std: -0.5
+  train_batch_size: 2048
+  minibatch_size: 256
+  num_epochs: 6
+  initial_log_std: -0.7
 resources: {num_envs_per_env_runner: 32}
-evaluation: {episodes: 50, interval: 1e5}
-stop: {env_steps: 6e5}
+evaluation: {episodes: 32, interval: 1e5}
+stop: {env_steps: 5e5}
 seeds: 3
 variants:
   task: {}
-  smirl: {rewards: {task: {}, smirl: {weight: 0.1}}}
+  smirl: {rewards: {task: {}, smirl: {weight: 0.03}}}
+  # The file is `evaluate --episodes 8 --save-states` of the variant `task` with seed 100.
+  smirl_prior: {rewards: {task: {}, smirl: {weight: 0.03, prior: data/walking.npy, frozen: true, observe: false}}}
   random: {algorithm: {name: random}, stop: {env_steps: 8192}}
+claims:
+  - {metric: eval/fell, variant: smirl, below: task}
+  - {metric: eval/fell, variant: smirl_prior, below: task}
 figures:
   - {curves: [eval/task_return, eval/fell], title: Return and falls}
 profiles:
