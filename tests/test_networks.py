@@ -28,6 +28,16 @@ def test_the_fused_backward_pass_equals_autograds(activation, rows, sizes):
     assert all(gradient is None for gradient in frozen[1:])
 
 
+def test_bfloat16_stays_near_float32():
+    net, x = Perceptron([40, 256, 256, 3], "tanh"), torch.randn(256, 40, requires_grad=True)
+    results = []
+    for net.in_bfloat16 in (False, True):
+        y = net(x)
+        results.append([y, *torch.autograd.grad(y.square().sum(), [x, *net.parameters()])])
+    for exact, rough in zip(*results, strict=True):
+        assert rough.dtype == torch.float32 and 0 < (rough - exact).norm() / exact.norm() < 0.02
+
+
 def test_flat_adam_equals_torchs_adam_with_clipping():
     ours, theirs = Perceptron([3, 8, 2]), Perceptron([3, 8, 2])
     theirs.load_state_dict(ours.state_dict())

@@ -56,11 +56,18 @@ figures:
       Sum: {random: 2, rnd: -1, smirl: -1}
 profiles:
   paper:
+    env: &full_size {kwargs: {size: [48, 64]}}
     seeds: 3
     stop: {env_steps: 3e6}
     variants:
       tetris_smirl: &longer {stop: {env_steps: 3e6}}
       tetris_rnd: *longer
+      defend_the_line_smirl: {env: *full_size}
+      defend_the_line_rnd: {env: *full_size}
+      defend_the_line_random: {env: *full_size}
+      assault_smirl: {env: *full_size}
+      assault_rnd: {env: *full_size}
+      assault_random: {env: *full_size}
       space_invaders_smirl: {env: &space_invaders {id: rl_service/Atari-v0, kwargs: {game: space_invaders}, frame_stack: 4}}
       space_invaders_rnd: {<<: *rnd, env: *space_invaders}
       space_invaders_random: {<<: *random, env: *space_invaders}

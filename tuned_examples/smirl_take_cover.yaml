@@ -35,7 +35,6 @@ figures:
 profiles:
   paper:
     env: {kwargs: {size: [48, 64]}}
-    rewards: {smirl: {image_size: [20, 26]}}
     algorithm: {name: dqn, lr: 3e-4, hiddens: [128, 64], train_batch_size: 256, updates_per_env_step: 1, tau: 1e-3,
       replay_capacity: 5e4, epsilon: [[0, 0.8], [1e6, 0.05]]}
     evaluation: {interval: 5e4}

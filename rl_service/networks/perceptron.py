@@ -11,7 +11,6 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
 Activation = Literal["relu", "tanh"]
 
@@ -23,54 +22,54 @@ _ONEDNN_TANH_ELEMENTS = 4096
 _BFLOAT16_MULTIPLICATIONS = 6_000_000
 
 
-def _product(x: Tensor, weight: Tensor, bfloat16: bool, bias: Tensor | None = None, activation: str = "none") -> Tensor:
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str = "none") -> Tensor:
     """activation(x @ weight.T + bias)."""
-    multiplications = x.numel() * len(weight)
+    is_large = x.numel() * len(weight) >= _ONEDNN_MULTIPLICATIONS
     has_much_tanh = activation == "tanh" and len(x) * len(weight) >= _ONEDNN_TANH_ELEMENTS
-    if bfloat16 and multiplications >= _BFLOAT16_MULTIPLICATIONS:
-        result = linear(x.bfloat16(), weight.bfloat16()).float()
-        result = result if bias is None else result.add_(bias)
-    elif _HAS_ONEDNN and x.is_cpu and (multiplications >= _ONEDNN_MULTIPLICATIONS or has_much_tanh):
+    if _HAS_ONEDNN and x.is_cpu and (is_large or has_much_tanh):
         return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, activation, [], "")
-    else:
-        result = x.mm(weight.t()) if bias is None else bias.addmm(x, weight.t())
+    result = x.mm(weight.t()) if bias is None else bias.addmm(x, weight.t())
     return result if activation == "none" else getattr(result, f"{activation}_")()
 
 
-def _layer_inputs_and_output(net: "Perceptron", x: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
-    values = [x]
-    for i in range(0, len(parameters) - 2, 2):
-        x = _product(x, parameters[i], net.in_bfloat16, parameters[i + 1], net.activation)
-        values.append(x)
+def _run(net: "Perceptron", x: Tensor, parameters: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor], Tensor]:
+    """Returns each layer's input and weight, in the precision that it ran in, and the output."""
+    *hidden, last_weight, last_bias = parameters
+    largest = max((weight.numel() for weight in hidden), default=0)
+    if net.in_bfloat16 and len(x) * largest >= _BFLOAT16_MULTIPLICATIONS:
+        x, *hidden = (tensor.bfloat16() for tensor in (x, *hidden))
+    inputs = []
+    for weight, bias in zip(hidden[::2], hidden[1::2], strict=True):
+        inputs.append(x)
+        x = _product(x, weight, bias, net.activation)
     # Values and logits need more than bfloat16's three digits.
-    values.append(_product(x, parameters[-2], False, parameters[-1]))
-    return values
+    x = x.to(last_weight.dtype)
+    return [*inputs, x], [*hidden[::2], last_weight], _product(x, last_weight, last_bias)
 
 
 class _WholeStack(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, net: "Perceptron", x: Tensor, *parameters: Tensor) -> Tensor:
-        *ctx.inputs, output = _layer_inputs_and_output(net, x, parameters)
-        ctx.net, ctx.weights = net, parameters[::2]
+        ctx.inputs, ctx.weights, output = _run(net, x, parameters)
+        ctx.is_relu = net.activation == "relu"
         return output
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         _, needs_input, needs_parameters, *_ = ctx.needs_input_grad
-        bfloat16, is_relu = ctx.net.in_bfloat16, ctx.net.activation == "relu"
         gradients: list[Tensor | None] = [None] * (2 * len(ctx.weights))
-        gradient = gradient.contiguous()
         for layer in reversed(range(len(ctx.weights))):
-            x = ctx.inputs[layer]
+            x, weight = ctx.inputs[layer], ctx.weights[layer]
+            gradient = gradient.to(weight.dtype).contiguous()
             if needs_parameters:
-                gradients[2 * layer] = _product(gradient.t(), x.t(), bfloat16)
+                gradients[2 * layer] = _product(gradient.t(), x.t())
                 gradients[2 * layer + 1] = gradient.sum(0)
             if gradient.shape[1] == 1:
                 # The same product, several times faster.
-                gradient = gradient * ctx.weights[layer]
+                gradient = gradient * weight
             elif layer or needs_input:
-                gradient = _product(gradient, ctx.weights[layer].t(), bfloat16)
-            if layer and is_relu:
+                gradient = _product(gradient, weight.t())
+            if layer and ctx.is_relu:
                 _relu_slope(gradient, x, 0, grad_input=gradient)
             elif layer:
                 _tanh_slope(gradient, x, grad_input=gradient)
@@ -101,7 +100,7 @@ class Perceptron(nn.Module):
             return self.plain(x)
         if torch.is_grad_enabled():
             return _WholeStack.apply(self, x, *self.tensors)
-        return _layer_inputs_and_output(self, x, self.tensors)[-1]
+        return _run(self, x, self.tensors)[-1]
 
     def frozen(self, x: Tensor) -> Tensor:
         """The same output, with gradients flowing to `x` alone."""
