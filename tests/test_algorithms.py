@@ -8,6 +8,7 @@ from rl_service.algorithms.on_policy import generalized_advantages
 from rl_service.algorithms.ppo import clipped_surrogate
 from rl_service.algorithms.trpo import conjugate_gradient
 from rl_service.rewards.registry import BUILT_IN
+from rl_service.rollout.columns import flat_tensors
 from tests.helpers import measure, trained, trial_of
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
@@ -103,6 +104,21 @@ def test_trpo_keeps_within_its_kl_limit():
             assert 0.002 < logged <= 0.02
             fresh = module.distribution.kl(old, module.distribution.parameters_of(module.actor(x)))
             assert fresh.item() == pytest.approx(logged, rel=0.3)
+
+
+@pytest.mark.parametrize("env", ["toys.py:Matching", "toys.py:Bandits", "toys.py:NoisyTelevision"])
+def test_trpos_fisher_matrix_is_the_hessian_of_the_kl_divergence(env):
+    with trained(trial_of(env, QUICK["trpo"] | {"cg_damping": 0.5}), 512) as run:
+        [learner] = run.call_learners(lambda learner: learner)
+        agent, distribution = learner.agent, learner.agent.distribution
+        inputs = agent.inputs(flat_tensors(run.sample(8).fragment)["obs"])
+    current = distribution.parameters_of(agent.actor.plain(agent.encoder(inputs)))
+    kl, vector = distribution.kl([x.detach() for x in current], current), torch.randn_like(learner.policy_weights)
+    slope = torch.cat([x.flatten() for x in torch.autograd.grad(kl, learner.policy, create_graph=True)])
+    expected = torch.cat([x.flatten() for x in torch.autograd.grad(slope @ vector, learner.policy)])
+    product = learner.fisher_product({"inputs": inputs}, distribution.parameters_of(agent.actor(agent.encoder(inputs))))
+    for _ in range(2):
+        assert (product(vector) - 0.5 * vector - expected).norm() < 1e-3 * expected.norm()
 
 
 def test_controls():

@@ -62,7 +62,7 @@ class TRPOLearner(OnPolicyLearner):
         old = tuple(parameter.detach().clone() for parameter in current)
         objective = self._objective(current, batch)
         gradient = mean_across_learners(self._gradient(objective))
-        fisher_product = self._fisher_product(batch, old)
+        fisher_product = self.fisher_product(batch, current)
         direction = conjugate_gradient(fisher_product, gradient, settings.cg_iterations)
         step = direction * (2 * settings.max_kl / direction.dot(fisher_product(direction)).clamp(min=1e-20)).sqrt()
 
@@ -84,20 +84,24 @@ class TRPOLearner(OnPolicyLearner):
         ratio = (self.agent.distribution.log_probability(policy, batch["actions"]) - batch["log_probability"]).exp()
         return (ratio * batch["advantages"]).mean()
 
-    def _fisher_product(self, batch: Columns, old: Parameters) -> Callable[[Tensor], Tensor]:
-        """At the old policy, the Hessian of the KL divergence is the Fisher matrix."""
+    def fisher_product(self, batch: Columns, current: Parameters) -> Callable[[Tensor], Tensor]:
+        """(J' M J + damping) v, where J is the Jacobian of the distribution's parameters, and M their Fisher matrix."""
         agent = self.agent
-        current = agent.distribution.parameters_of(agent.actor.plain(agent.encoder(batch["inputs"])))
-        slope = self._gradient(agent.distribution.kl(old, current), create_graph=True)
+        diagonal = agent.distribution.fisher_diagonal(tuple(parameter.detach() for parameter in current))
+        # J' u is linear in u, so the derivative of its product with v is J v.
+        u = [torch.zeros_like(parameter, requires_grad=True) for parameter in current]
+        differentiable_twice = agent.distribution.parameters_of(agent.actor.plain(agent.encoder(batch["inputs"])))
+        pulled_back = self._gradient(differentiable_twice, u, create_graph=True)
 
         def product(vector: Tensor) -> Tensor:
-            curvature = mean_across_learners(self._gradient(slope.dot(vector), retain_graph=True))
-            return curvature + self.settings.cg_damping * vector
+            pushed = torch.autograd.grad(pulled_back, u, vector, retain_graph=True)
+            curvature = self._gradient(current, [m * x for m, x in zip(diagonal, pushed, strict=True)])
+            return mean_across_learners(curvature) + self.settings.cg_damping * vector
 
         return product
 
-    def _gradient(self, value: Tensor, **options: Any) -> Tensor:
-        gradients = torch.autograd.grad(value, self.policy, materialize_grads=True, **options)
+    def _gradient(self, values: Any, slopes: Any = None, create_graph: bool = False) -> Tensor:
+        gradients = torch.autograd.grad(values, self.policy, slopes, retain_graph=True, create_graph=create_graph)
         return torch.cat([gradient.flatten() for gradient in gradients])
 
 

@@ -38,6 +38,10 @@ class Categorical(nn.Module):
     def kl(self, old: Parameters, new: Parameters) -> Tensor:
         return (old[0].exp() * (old[0] - new[0])).sum(0).mean()
 
+    def fisher_diagonal(self, parameters: Parameters) -> Parameters:
+        """The Fisher information of each parameter, for the mean over a batch."""
+        return (parameters[0].exp() / parameters[0].shape[1],)
+
 
 class DiagonalGaussian(nn.Module):
     """The deviation is learned, but does not depend on the state."""
@@ -64,6 +68,10 @@ class DiagonalGaussian(nn.Module):
         (old_mean, old_log_std), (mean, log_std) = old, new
         spread = ((2 * old_log_std).exp() + (old_mean - mean).square()) / (2 * log_std).exp()
         return (log_std - old_log_std + 0.5 * (spread - 1)).sum(1).mean()
+
+    def fisher_diagonal(self, parameters: Parameters) -> Parameters:
+        mean, log_std = parameters
+        return (-2 * log_std).exp() / len(mean), torch.full_like(log_std, 2)
 
 
 def distribution_for(actions: Actions, initial_log_std: float) -> Categorical | DiagonalGaussian:
