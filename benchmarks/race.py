@@ -3,6 +3,7 @@
 import argparse
 import importlib.util
 import json
+import logging
 import os
 import statistics
 import sys
@@ -91,6 +92,7 @@ def print_limit(name: str, ours: list[Result]) -> None:
 
 
 def main() -> None:
+    logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(WORKLOADS)}")
     parser.add_argument("--rounds", type=int, default=3)

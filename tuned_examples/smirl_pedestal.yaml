@@ -15,7 +15,7 @@ rewards:
   smirl: {density: gaussian}
 resources: {num_envs_per_env_runner: 32}
 evaluation: {episodes: 50, interval: 1e5}
-stop: {env_steps: 4e5}
+stop: {env_steps: 6e5}
 seeds: 3
 variants:
   smirl: {}
