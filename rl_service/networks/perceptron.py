@@ -32,6 +32,13 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: 
     return result if activation == "none" else getattr(result, f"{activation}_")()
 
 
+def _weight_gradient(gradient: Tensor, x: Tensor) -> Tensor:
+    """oneDNN copies a transposed first factor, so for a narrow input the other order is faster."""
+    if 4 * x.shape[1] <= gradient.shape[1]:
+        return _product(x.t(), gradient.t()).t()
+    return _product(gradient.t(), x.t())
+
+
 def _run(net: "Perceptron", x: Tensor, parameters: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor], Tensor]:
     """Returns each layer's input and weight, in the precision that it ran in, and the output."""
     *hidden, last_weight, last_bias = parameters
@@ -62,7 +69,7 @@ class _WholeStack(torch.autograd.Function):
             x, weight = ctx.inputs[layer], ctx.weights[layer]
             gradient = gradient.to(weight.dtype).contiguous()
             if needs_parameters:
-                gradients[2 * layer] = _product(gradient.t(), x.t())
+                gradients[2 * layer] = _weight_gradient(gradient, x)
                 gradients[2 * layer + 1] = gradient.sum(0)
             if gradient.shape[1] == 1:
                 # The same product, several times faster.

@@ -10,7 +10,7 @@ from torch.nn.functional import mse_loss
 from rl_service.networks.actions import Choices
 from rl_service.networks.distributions import Categorical
 from rl_service.networks.encoder import Encoder
-from rl_service.networks.inputs import Inputs, Tensors
+from rl_service.networks.inputs import Inputs
 from rl_service.networks.perceptron import Perceptron
 from rl_service.rewards.base import Reward, RewardSettings, Transitions
 from rl_service.settings import Count, NonNegative, Share
@@ -52,11 +52,11 @@ class ICM(Reward):
         self.choices = Categorical(self.actions) if isinstance(self.actions, Choices) else None
 
     def forward(self, batch: Transitions) -> Tensor:
-        features, next_features = self.embed(batch.obs), self.embed(batch.next_obs)
+        features, next_features = self._embed(batch)
         return self.settings.eta * self._forward_errors(features, batch.actions, next_features)
 
     def loss(self, batch: Transitions) -> Tensor:
-        features, next_features = self.embed(batch.obs), self.embed(batch.next_obs)
+        features, next_features = self._embed(batch)
         guess = self.inverse_model(torch.cat([features, next_features], 1))
         if self.choices:
             inverse_loss = -self.choices.log_probability(self.choices.parameters_of(guess), batch.actions).mean()
@@ -70,8 +70,10 @@ class ICM(Reward):
     def update_statistics(self, batch: Transitions) -> None:
         self.inputs.update(batch.next_obs)
 
-    def embed(self, obs: Tensors) -> Tensor:
-        return self.projection(self.encoder(self.inputs(obs)))
+    def _embed(self, batch: Transitions) -> tuple[Tensor, ...]:
+        """phi(s) and phi(s'), in one pass."""
+        both = {name: torch.cat([x, batch.next_obs[name]]) for name, x in batch.obs.items()}
+        return self.projection(self.encoder(self.inputs(both))).chunk(2)
 
     def _forward_errors(self, features: Tensor, actions: Tensor, next_features: Tensor) -> Tensor:
         predicted = self.forward_model(torch.cat([features, self.actions.encode(actions)], 1))
