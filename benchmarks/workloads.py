@@ -77,6 +77,5 @@ WORKLOADS = {
         49_152,
         peers=("rllib",),
         rewards={"task": {}, "icm": {"feature_size": 288, "hiddens": [256]}},
-        our_variants=_BFLOAT16,
     ),
 }
