@@ -57,23 +57,26 @@ def steps_per_s(trials: list[list[Row]]) -> float:
     return sum((last["env_steps"] - first["env_steps"]) / (last["time"] - first["time"]) for first, last in middles)
 
 
-def time_fan_out(folder: str) -> None:
-    print_header("Two against one", "Throughput")
-    spec, ratios = _ACROBOT | {"stop": {"env_steps": 150_000}}, []
+def time_trials(folder: str) -> None:
+    spec, ratios = _ACROBOT | {"stop": {"env_steps": 120_000}}, []
     for turn in range(3):
         one, two = (steps_per_s(tune(folder, f"turn{turn}_{n}", spec | {"seeds": n}, n)) for n in (1, 2))
         ratios.append(two / one)
-    print_row("Trials", f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
+    print_header("Two trials against one", "Throughput")
+    print_row("On two cores", f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
 
+
+def time_runners(folder: str) -> None:
     doom = {"env": {"id": "rl_service/TakeCover-v0", "frame_stack": 4}, "algorithm": {"name": "ppo", "num_epochs": 1}}
     specs = [doom | {"resources": {"num_env_runners": count}} for count in (1, 2)]
     with ray_session(None, num_cpus=3), warmed_up(specs[0]) as single, warmed_up(specs[1]) as double:
         ratio = time_ratio(lambda: double.sample(double.length), lambda: single.sample(single.length))
-    print_row("Remote runners sampling ViZDoom", f"{ratio:.2f}")
+    print_header("Two remote runners against one", "Throughput")
+    print_row("Sampling ViZDoom", f"{ratio:.2f}")
 
 
 def main() -> None:
-    parts = {"commands": time_commands, "fan-out": time_fan_out}
+    parts = {"commands": time_commands, "trials": time_trials, "runners": time_runners}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only

@@ -213,3 +213,8 @@ def test_remote_learners_learn_and_stay_identical(name, num_learners, num_env_ru
     assert len(others) == num_learners - 1
     for weights in others:
         torch.testing.assert_close(weights, first, rtol=0, atol=0)
+
+
+def test_a_remote_runner_gets_the_first_weights_without_being_restarted():
+    with trained(trial_of("toys.py:Buttons", QUICK["ppo"], num_env_runners=1), 256) as run:
+        assert run.env_runner_group.num_remote_worker_restarts() == 0

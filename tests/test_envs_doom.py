@@ -104,7 +104,8 @@ def test_a_timeout_is_a_truncation(action):
         env.reset(seed=0)
         steps = [env.step(action) for _ in range(525)]
     assert [step[2:4] for step in steps] == [(False, False)] * 524 + [(False, True)]
-    assert steps[-1][0].any() and steps[-1][4]["episode_metrics"] == {"success": False}
+    assert steps[-1][0].any() and steps[-1][4]["episode_metrics"]["success"] is False
+    assert (steps[-1][4]["episode_metrics"]["cells_visited"] > 1) == bool(action)
 
 
 def test_noise_fills_a_fixed_part_of_the_frame():

@@ -7,6 +7,7 @@ import traceback
 from typing import Any
 
 import numpy as np
+import ray
 import torch
 from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.rllib.env import INPUT_ENV_SPACES
@@ -71,7 +72,10 @@ class ArrayEnvRunner(EnvRunner):
 
     def set_state(self, state: dict[str, Any]) -> None:
         if COMPONENT_RL_MODULE in state:
-            self.module.set_state(state[COMPONENT_RL_MODULE][DEFAULT_MODULE_ID])
+            modules = state[COMPONENT_RL_MODULE]
+            # RLlib's own sync, at set-up, sends a reference.
+            modules = ray.get(modules) if isinstance(modules, ray.ObjectRef) else modules
+            self.module.set_state(modules[DEFAULT_MODULE_ID])
 
     def get_spaces(self) -> dict[str, Any]:
         spaces = (self.module.observation_space, self.module.action_space)
