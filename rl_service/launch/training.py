@@ -3,8 +3,8 @@
 import logging
 import time
 
-from rl_service.algorithms.config import ArrayConfig, config_for
 from rl_service.launch.examiner import Examiner
+from rl_service.policy.load import config_of
 from rl_service.policy.video import record_trial_video
 from rl_service.spec.trial import Trial
 from rl_service.store.checkpoints import Checkpoints, Snapshots
@@ -15,12 +15,6 @@ _EVALUATIONS_PER_TRIAL = 10
 _MOST_TIME_ON_CHECKPOINTS = 0.1
 
 logger = logging.getLogger(__name__)
-
-
-def config_of(trial: Trial) -> ArrayConfig:
-    settings = trial.settings
-    sections = (settings.env, settings.algorithm, settings.rewards, settings.resources)
-    return config_for(settings.algorithm).describe_trial(*sections, trial.seed, trial.files)
 
 
 class Training:

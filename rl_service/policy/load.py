@@ -8,7 +8,7 @@ import gymnasium as gym
 from pydantic import ValidationError
 
 from rl_service import plugins
-from rl_service.algorithms.config import config_for
+from rl_service.algorithms.config import ArrayConfig, config_for
 from rl_service.envs.make import make_env
 from rl_service.errors import InputError
 from rl_service.policy.actor import Actor
@@ -44,6 +44,12 @@ class Policy(Actor):
         return make_env(self.run.trial.settings.env, render)
 
 
+def config_of(trial: Trial) -> ArrayConfig:
+    settings = trial.settings
+    sections = (settings.env, settings.algorithm, settings.rewards, settings.resources)
+    return config_for(settings.algorithm).describe_trial(*sections, trial.seed, trial.files)
+
+
 def load_run(
     folder: TrialFolder, step: int | None = None, reward_overrides: RewardOverrides | None = None
 ) -> TrainedRun:
@@ -55,9 +61,7 @@ def load_run(
     env_steps, weights = Snapshots(folder).load(step)
     # RLlib warns about its own use of a deprecated argument whenever a module is built.
     logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)
-    settings = trial.settings
-    sections = (settings.env, settings.algorithm, settings.rewards, settings.resources)
-    module = config_for(settings.algorithm).describe_trial(*sections, trial.seed, trial.files).rl_module_spec.build()
+    module = config_of(trial).rl_module_spec.build()
     module.load_state_dict(weights)
     return TrainedRun(trial, module, env_steps)
 
