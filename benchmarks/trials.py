@@ -35,8 +35,7 @@ def warmed_up(spec: Spec) -> Iterator[Any]:
     logging.getLogger("ray.rllib").setLevel(logging.ERROR)
     algorithm = config_of(trial_of(spec)).build_algo()
     try:
-        algorithm.training_step()
-        while not algorithm.updates and hasattr(algorithm.config.settings, "lr"):
+        while not algorithm.updates:
             algorithm.training_step()
         yield algorithm
     finally:

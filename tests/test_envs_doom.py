@@ -94,7 +94,8 @@ def test_the_vest_ends_the_episode_on_the_last_real_frame():
                 break
             assert reward == 0
             before = obs
-    assert (reward, terminated, truncated, info["episode_metrics"]["success"]) == (1, True, False, True)
+    assert (reward, terminated, truncated) == (1, True, False)
+    assert info["episode_metrics"] == {"success": True, "cells_visited": 1}
     assert obs.any() and (obs == before).all()
 
 
@@ -104,8 +105,8 @@ def test_a_timeout_is_a_truncation(action):
         env.reset(seed=0)
         steps = [env.step(action) for _ in range(525)]
     assert [step[2:4] for step in steps] == [(False, False)] * 524 + [(False, True)]
-    assert steps[-1][0].any() and steps[-1][4]["episode_metrics"]["success"] is False
-    assert (steps[-1][4]["episode_metrics"]["cells_visited"] > 1) == bool(action)
+    assert (steps[-1][4]["episode_metrics"].pop("cells_visited") > 1) == bool(action)
+    assert steps[-1][0].any() and steps[-1][4]["episode_metrics"] == {"success": False}
 
 
 def test_noise_fills_a_fixed_part_of_the_frame():

@@ -33,7 +33,7 @@ class ReplayLearner(ArrayLearner):
         config, settings = self.config, self.settings
         ages = [reward.max_replay_age for reward in self.rewards.by_name.values() if reward.max_replay_age]
         capacity = min([settings.replay_capacity, *ages]) // config.num_shards
-        frame_bytes = sum(part.blank(1).nbytes // part.frames for part in self.rewards.policy_parts.values())
+        frame_bytes = sum(part.frame_bytes for part in self.rewards.policy_parts.values())
         self.replay = ReplayBuffer(
             capacity,
             config.num_envs // config.num_shards,

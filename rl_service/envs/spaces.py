@@ -51,6 +51,10 @@ class Part:
         return np.broadcast_to(frame, (batch, *self.stacked_shape)).copy()
 
     @property
+    def frame_bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
     def num_categories(self) -> int:
         return int(self.high.max() - self.low.min()) + 1
 

@@ -32,7 +32,7 @@ def needs_of(trial: Trial) -> Needs:
     settings, algorithm, resources = trial.settings, trial.settings.algorithm, trial.settings.resources
     probe, rewards = check_trial(settings, trial.files)
     parts = rewards.policy_parts.values()
-    frame_bytes = sum(part.blank(1).nbytes // part.frames for part in parts)
+    frame_bytes = sum(part.frame_bytes for part in parts)
     # A fragment holds each observation twice, and is copied once as it is put together.
     row_bytes = 4 * sum(part.blank(1).nbytes for part in parts)
     length = algorithm.fragment_length(resources.num_envs)
