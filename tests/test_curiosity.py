@@ -11,6 +11,7 @@ from tests.helpers import module_of, trained, trial_of
 
 REWARDS = {"smirl": {}, "icm": {}, "rnd": {}, "count": {}, "diayn": {}}
 PICTURES = {"id": "toys.py:Mixed", "observation_keys": ["picture", "speed", "room"]}
+HOME = {"id": "rl_service/MyWayHome-v0", "kwargs": {"spawn": "sparse"}, "frame_stack": 4}
 
 
 def rewards_and_steps(env, rewards, length=20):
@@ -121,6 +122,25 @@ def test_icm_ignores_noise_that_a_pixel_predictor_cannot():
     with torch.no_grad():
         assert rewards.score(unseen).mean() / rewards.score(surprising).mean() < 0.03
         assert pixel_errors(unseen).mean() / pixel_errors(surprising).mean() > 0.1
+
+
+@pytest.fixture(scope="module")
+def random_walk_home():
+    return rewards_and_steps(HOME, {"task": {}}, length=1000)[1]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_icms_features_do_not_collapse_on_dim_frames(random_walk_home, seed):
+    torch.manual_seed(seed)
+    rewards = module_of(trial_of(HOME, "random", {"icm": {}}, seed)).rewards
+    optimizer = torch.optim.Adam(rewards.parameters(), rewards.by_name["icm"].settings.lr)
+    for rows in torch.randint(4000, (250, 64)):
+        optimizer.zero_grad()
+        rewards.losses(map_columns(lambda x, rows=rows: x[rows], random_walk_home))["icm"].backward()
+        optimizer.step()
+    # Constant features leave the inverse model to guess among four actions, and the forward model no error.
+    at_collapse = (1 - 0.2) * np.log(4)
+    assert rewards.losses(map_columns(lambda x: x[:1000], random_walk_home))["icm"] < 0.8 * at_collapse
 
 
 @pytest.mark.parametrize("name", ["icm", "rnd", "count", "diayn"])

@@ -6,6 +6,7 @@ from torch import distributions
 from rl_service.algorithms.optimizer import FlatAdam
 from rl_service.algorithms.sac import squashed_sample
 from rl_service.networks.distributions import DiagonalGaussian
+from rl_service.networks.encoder import Convolutions
 from rl_service.networks.moments import RunningMoments
 from rl_service.networks.perceptron import Perceptron
 from rl_service.networks.vae import kl_from_unit_gaussian
@@ -36,6 +37,14 @@ def test_bfloat16_stays_near_float32():
         results.append([y, *torch.autograd.grad(y.square().sum(), [x, *net.parameters()])])
     for exact, rough in zip(*results, strict=True):
         assert rough.dtype == torch.float32 and 0 < (rough - exact).norm() / exact.norm() < 0.02
+
+
+def test_standardized_images_have_mean_0_and_deviation_1_each():
+    net, images = Convolutions((2, 6, 5), 1.0, standardize=True), 9 * torch.rand(3, 2, 6, 5)
+    net.stack, pixels = torch.nn.Identity(), images.permute(0, 2, 3, 1).flatten(1).numpy().copy()
+    expected = (pixels - pixels.mean(1, keepdims=True)) / pixels.std(1, keepdims=True)
+    np.testing.assert_allclose(net(images), expected, atol=1e-5)
+    assert not net(torch.ones_like(images)).any()
 
 
 def test_flat_adam_equals_torchs_adam_with_clipping():

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import layer_norm
 
 from rl_service.networks.inputs import Inputs, Tensors, image_shape
 from rl_service.networks.perceptron import Perceptron
@@ -13,10 +14,16 @@ _SMALL_STACK = [(32, 3, 2, 1)] * 4
 
 
 class Convolutions(nn.Module):
-    def __init__(self, shape: tuple[int, int, int], scale: float) -> None:
+    def __init__(
+        self,
+        shape: tuple[int, int, int],
+        scale: float,
+        activation: type[nn.Module] = nn.ReLU,
+        standardize: bool = False,
+    ) -> None:
         super().__init__()
         channels, height, width = shape
-        self.scale = scale
+        self.scale, self.standardize = scale, standardize
         self.in_bfloat16 = False
         self.stack = nn.Sequential()
         for filters, kernel, stride, padding in (
@@ -25,28 +32,39 @@ class Convolutions(nn.Module):
             layer = nn.Conv2d(channels, filters, kernel, stride, padding)
             # With torch's default, the signal shrinks so much per layer that all images look alike at first.
             nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
-            self.stack.extend([layer, nn.ReLU(inplace=True)])
+            self.stack.extend([layer, activation(inplace=True)])
             channels = filters
             height, width = ((side + 2 * padding - kernel) // stride + 1 for side in (height, width))
         self.width = channels * height * width
 
     def forward(self, images: Tensor) -> Tensor:
         if torch.compiler.is_compiling():
-            return self.stack(images.float() * self.scale).permute(0, 2, 3, 1).flatten(1)
+            return self.stack(self._prepare(images.to(torch.float32, copy=True))).permute(0, 2, 3, 1).flatten(1)
         # Interleaving the channels by stacking is much faster than torch's own change of memory format.
         x = torch.stack(images.unbind(1), -1).permute(0, 3, 1, 2)
-        x = x.to(torch.bfloat16 if self.in_bfloat16 else torch.float32).mul_(self.scale)
+        x = self._prepare(x.to(torch.bfloat16 if self.in_bfloat16 else torch.float32))
         with torch.autocast(x.device.type, torch.bfloat16, enabled=self.in_bfloat16):
             return self.stack(x).permute(0, 2, 3, 1).flatten(1).float()
+
+    def _prepare(self, x: Tensor) -> Tensor:
+        """May overwrite `x`."""
+        x.mul_(self.scale)
+        if not self.standardize:
+            return x
+        pixels = x.permute(0, 2, 3, 1)
+        return layer_norm(pixels, pixels.shape[1:]).permute(0, 3, 1, 2)
 
 
 class Encoder(nn.Module):
     """Without images it has no weights, and passes the vector through."""
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: Inputs, activation: type[nn.Module] = nn.ReLU, standardize: bool = False) -> None:
+        """With `standardize`, each image is first brought to a mean of 0 and a deviation of 1."""
         super().__init__()
         self.keys = [f"image/{name}" for name in inputs.images]
-        stacks = [Convolutions(image_shape(part), part.scale) for part in inputs.images.values()]
+        stacks = [
+            Convolutions(image_shape(part), part.scale, activation, standardize) for part in inputs.images.values()
+        ]
         self.convolutions = nn.ModuleList(stacks)
         self.width = inputs.width + sum(stack.width for stack in stacks)
 

@@ -15,6 +15,8 @@ from rl_service.networks.perceptron import Perceptron
 from rl_service.rewards.base import Reward, RewardSettings, Transitions
 from rl_service.settings import Count, NonNegative, Share
 
+_INITIAL_GAIN = 0.1
+
 
 class ICMSettings(RewardSettings):
     eta: NonNegative = 0.01
@@ -38,11 +40,12 @@ class ICMSettings(RewardSettings):
 class ICM(Reward):
     Settings = ICMSettings
     settings: ICMSettings
+    version = 2
 
     def setup(self) -> None:
         size, hiddens = self.settings.feature_size, self.settings.hiddens
         self.inputs = Inputs(self.spaces.parts, normalize=True)
-        self.encoder = Encoder(self.inputs)
+        self.encoder = Encoder(self.inputs, torch.nn.ELU, standardize=True)
         convolutions_suffice = not self.inputs.width and self.encoder.width == size
         self.projection = (
             torch.nn.Identity() if convolutions_suffice else Perceptron([self.encoder.width, *hiddens, size])
@@ -50,6 +53,10 @@ class ICM(Reward):
         self.inverse_model = Perceptron([2 * size, *hiddens, self.actions.width])
         self.forward_model = Perceptron([size + self.actions.width, *hiddens, size])
         self.choices = Categorical(self.actions) if isinstance(self.actions, Choices) else None
+        if self.inputs.images:
+            # The forward loss is least for constant features. If it starts large, it flattens them for good.
+            _shrink_output(self.encoder if convolutions_suffice else self.projection)
+            _shrink_output(self.forward_model)
 
     def forward(self, batch: Transitions) -> Tensor:
         features, next_features = self._embed(batch)
@@ -78,3 +85,10 @@ class ICM(Reward):
     def _forward_errors(self, features: Tensor, actions: Tensor, next_features: Tensor) -> Tensor:
         predicted = self.forward_model(torch.cat([features, self.actions.encode(actions)], 1))
         return 0.5 * mse_loss(predicted, next_features, reduction="none").sum(1)
+
+
+@torch.no_grad()
+def _shrink_output(network: torch.nn.Module) -> None:
+    *_, weight, bias = network.parameters()
+    weight.mul_(_INITIAL_GAIN)
+    bias.zero_()
