@@ -29,6 +29,22 @@ def test_gae_by_hand():
     assert advantages.tolist() == [2, 2, 8, 8]
 
 
+@pytest.mark.parametrize("name", ["ppo", "trpo"])
+def test_advantages_keep_their_scale_unless_normalized(name):
+    advantages = {}
+    for normalize in (False, True):
+        trial = trial_of("toys.py:Toy", QUICK[name] | {"gamma": 0, "normalize_advantages": normalize})
+        with trained(trial) as run:
+            [learner] = run.call_learners(lambda learner: learner)
+            fragment = run.sample(16).fragment
+            steps = flat_tensors(fragment)
+            batch = learner.prepare_batch(fragment, steps)
+            advantages[normalize] = batch["advantages"]
+            errors = steps["task_reward"] - learner.agent.forward_train(batch)["values"][:, 0]
+    torch.testing.assert_close(advantages[False], errors)
+    torch.testing.assert_close(advantages[True], (errors - errors.mean()) / errors.std(correction=0))
+
+
 def test_the_clipped_objective_by_hand():
     loss = clipped_surrogate(torch.tensor([1.5, 1.5, 0.5, 0.5]), torch.tensor([1.0, -1, 1, -1]), 0.2)
     assert loss.item() == pytest.approx(-(1.2 - 1.5 + 0.5 - 0.8) / 4)

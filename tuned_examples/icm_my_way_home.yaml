@@ -4,24 +4,28 @@ description: >-
 env: {id: rl_service/MyWayHome-v0, kwargs: {spawn: sparse, size: [24, 32]}, frame_stack: 4}
 algorithm:
   name: ppo
-  lr: [[0, 5e-4], [6e5, 4e-4], [1.5e6, 5e-5]]
-  gamma: 0.99
+  lr: [[0, 5e-4], [2e6, 4e-4], [3e6, 5e-5]]
+  gamma: 0.995
+  lambda: 0.97
   hiddens: [256]
   activation: relu
   train_batch_size: 1024
   minibatch_size: 128
   num_epochs: 2
-  entropy_coeff: 0.02
+  normalize_advantages: false
+  entropy_coeff: 2e-4
+  vf_loss_coeff: 0.05
   precision: bfloat16
 resources: {num_envs_per_env_runner: 8}
-evaluation: {episodes: 24, explore: true, interval: 5e5}
-stop: {env_steps: 1.5e6}
-seeds: 2
+evaluation: {episodes: 24, explore: true, interval: 1e6}
+stop: {env_steps: 3e6}
+seeds: [5, 6]
 variants:
   icm:
+    algorithm: {intrinsic_gamma: 0.8}
     rewards:
       task: {weight: 3}
-      icm: {feature_size: 128, beta: 0.8, normalize: standardize, clip: 3, weight: 0.03, batch_share: 0.5}
+      icm: {feature_size: 128, beta: 0.8, normalize: standardize, clip: 3, weight: 0.005, batch_share: 0.25}
   none: {rewards: {task: {weight: 3}}}
 claims:
   - {metric: eval/success, variant: icm, above: 0.9}

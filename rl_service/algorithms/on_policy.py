@@ -65,11 +65,13 @@ class OnPolicyLearner(ArrayLearner):
         advantages = self._advantages(fragment, steps, values)
         self.log("loss/entropy", agent.distribution.entropy(policy))
         total = advantages.sum(1)
+        if self.settings.normalize_advantages:
+            total = (total - total.mean()) / (total.std(correction=0) + 1e-8)
         return {
             "inputs": inputs,
             "actions": steps["actions"],
             "log_probability": agent.distribution.log_probability(policy, steps["actions"]),
-            "advantages": (total - total.mean()) / (total.std(correction=0) + 1e-8),
+            "advantages": total,
             "returns": advantages + values,
         } | self.reward_steps(steps)
 

@@ -85,6 +85,8 @@ class OnPolicySettings(NetworkSettings):
     """Passes over each batch."""
     lambda_: Share = 0.95
     """GAE's lambda. `lambda` names it too."""
+    normalize_advantages: bool = True
+    """Standardises them in each batch. Without it, a batch with a rare reward counts for more than one without."""
     initial_log_std: Number = 0.0
     """For continuous actions, on a scale where the env's bounds are -1 and 1."""
     intrinsic_gamma: Share | None = None
