@@ -39,5 +39,5 @@ profiles:
     seeds: 3
     stop: {env_steps: 2e7}
     variants:
-      icm: {rewards: {task: {weight: 3}, icm: {normalize: standardize, clip: 3, weight: 0.03}}}
+      icm: {rewards: {icm: {feature_size: 288, beta: 0.2, batch_share: 1}}}
     claims: []
