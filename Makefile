@@ -1,4 +1,6 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
+version_of = $(shell $(1) -c 'import sys; print(*sys.version_info[:2], sep=".")' 2>/dev/null)
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
@@ -29,8 +31,16 @@ reproduce: .venv/installed
 	$(BIN)/rl-service tune tuned_examples/*.yaml --fresh
 	$(BIN)/rl-service report tuned_examples/*.yaml --check
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+# A .venv that is missing, broken or of another Python is made anew.
+ifneq ($(call version_of,$(BIN)/python),$(VERSION))
+.PHONY: .venv/pyvenv.cfg
+endif
+
+.venv/pyvenv.cfg:
+	$(if $(filter $(VERSION),$(call version_of,$(PYTHON))),,$(error rl-service needs Python $(VERSION). Get it with `uv python install $(VERSION)` or `pyenv install $(VERSION)`, or name yours with PYTHON=/path/to/python))
+	$(PYTHON) -m venv --clear .venv
+
+.venv/installed: .venv/pyvenv.cfg pyproject.toml constraints.txt
 	$(INSTALL) --editable '.[test]'
 	touch $@
 

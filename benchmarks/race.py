@@ -21,7 +21,7 @@ from rl_service.policy.load import config_of
 from rl_service.store.folder import TrialFolder
 from rl_service.store.location import Location
 
-Result = dict[str, float]
+type Result = dict[str, float]
 _ROOT = Path(__file__).parents[1]
 
 

@@ -15,7 +15,7 @@ from rl_service.policy.load import config_of
 from rl_service.spec.load import Options, load_experiments
 from rl_service.spec.trial import Trial
 
-Spec = dict[str, Any]
+type Spec = dict[str, Any]
 
 
 def write_spec(folder: str, spec: Spec, name: str = "bench") -> Path:

@@ -1,13 +1,14 @@
 # From the repository's root:
 #   docker build -f docker/Dockerfile -t rl-service:cpu .
 #   docker build -f docker/Dockerfile -t rl-service:cuda --build-arg FLAVOUR=cuda .
-ARG BASE=debian:bookworm-slim
+# Ray refuses a driver whose Python differs from the cluster's, so this follows .python-version.
+ARG BASE=python:3.14-slim
 FROM ${BASE}
 
 # EGL and Mesa draw MuJoCo with no display. KubeRay's health checks call wget, and Ray's launcher rsync and ssh.
 RUN apt-get update \
  && apt-get install -y --no-install-recommends \
-      python3-venv ca-certificates tini libegl1 libgl1-mesa-dri wget rsync openssh-client \
+      ca-certificates tini libegl1 libgl1-mesa-dri wget rsync openssh-client \
  && rm -rf /var/lib/apt/lists/*
 
 # PyPI's torch brings CUDA's libraries with it, so the host needs only a driver.

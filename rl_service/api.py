@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from rl_service.policy.load import Policy, RewardOverrides, TrainedRun
     from rl_service.report.build import Report
 
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 _EXIT_CODES_OF_SIGNALS = 128
 
 
@@ -73,9 +73,9 @@ def load_policy(
     explore: bool = False,
     seed: int = 0,
     skill: int | None = None,
-    reward_overrides: "RewardOverrides | None" = None,
+    reward_overrides: RewardOverrides | None = None,
     output: PathLike | None = None,
-) -> "Policy":
+) -> Policy:
     """`run` is a trial's folder, an MLflow run id, or a unique prefix of one. `step` picks an earlier snapshot."""
     folder = find_run(output_location(output), run)
     from rl_service.policy.load import Policy, load_run
@@ -96,7 +96,7 @@ def evaluate(
     video: PathLike | None = None,
     save_states: PathLike | None = None,
     skill: int | None = None,
-    reward_overrides: "RewardOverrides | None" = None,
+    reward_overrides: RewardOverrides | None = None,
     output: PathLike | None = None,
 ) -> pd.DataFrame:
     """One row for each fresh episode. `episodes` and `explore` default to the trial's own `evaluation`."""
@@ -125,7 +125,7 @@ def export(
     step: int | None = None,
     *,
     skill: int | None = None,
-    reward_overrides: "RewardOverrides | None" = None,
+    reward_overrides: RewardOverrides | None = None,
     output: PathLike | None = None,
 ) -> list[str]:
     """Writes the greedy policy as ONNX, and returns a line about each of the file's inputs and outputs."""
@@ -192,7 +192,7 @@ def report_experiments(experiments: list[Experiment], tracking: Tracking, check:
     return code
 
 
-def _report(experiment: Experiment, tracking: Tracking) -> "Report":
+def _report(experiment: Experiment, tracking: Tracking) -> Report:
     found = read_results(tracking.output, experiment)
     require_results(tracking.output, found)
     from rl_service.report.build import build_report, write_report
@@ -224,7 +224,7 @@ def _warn_if_videos_will_fail(experiments: list[Experiment], output: Location, f
         )
 
 
-def _film(run: "TrainedRun", file: Path, seed: int, explore: bool) -> None:
+def _film(run: TrainedRun, file: Path, seed: int, explore: bool) -> None:
     env = run.trial.settings.env
     if not is_drawable(env):
         raise InputError(f"{env.id} has no rgb_array render mode, so it cannot be filmed")

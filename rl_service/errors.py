@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-KeyPath = tuple[str | int, ...]
+type KeyPath = tuple[str | int, ...]
 
 
 class InputError(ValueError):
@@ -18,7 +18,7 @@ class SettingError(InputError):
         self.path: KeyPath = tuple(setting.split(".")) if isinstance(setting, str) else setting
         self.message = message
 
-    def within(self, *sections: str | int) -> "SettingError":
+    def within(self, *sections: str | int) -> SettingError:
         return SettingError((*sections, *self.path), self.message)
 
     def __str__(self) -> str:

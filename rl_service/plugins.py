@@ -15,7 +15,7 @@ from rl_service.seeding import derive_seed
 
 MAX_BUNDLE_BYTES = 64 * 2**20
 
-Bundle = dict[str, bytes]
+type Bundle = dict[str, bytes]
 _active: Bundle = {}
 _folder = Path()
 

@@ -1,10 +1,10 @@
 """Trial folders for the tests of reports and policies: filled with chosen numbers, or by brief real training."""
 
-from rl_service.launch.training import Training
 from rl_service.report.results import read_results
 from rl_service.spec.load import Options, load_experiments
 from rl_service.store.location import Location
 from rl_service.store.output import trial_folders
+from rl_service.trial.training import Training
 from tests.helpers import write_spec
 
 METRIC = "eval/task_return"

@@ -5,12 +5,12 @@ import torch
 
 from rl_service.errors import InputError
 from rl_service.launch.job import Job
-from rl_service.launch.training import Training
 from rl_service.launch.warm_start import WarmStarts
 from rl_service.spec.load import Options, load_experiments
 from rl_service.store.checkpoints import Snapshots
 from rl_service.store.location import Location
 from rl_service.store.output import trial_folders
+from rl_service.trial.training import Training
 from tests.helpers import write_spec
 from tests.recorded import train
 

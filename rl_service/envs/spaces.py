@@ -11,8 +11,8 @@ import numpy as np
 from rl_service.envs.settings import EnvSettings
 from rl_service.errors import SettingError, suggest
 
-Arrays = dict[str, np.ndarray]
-Route = tuple[str | int, ...]
+type Arrays = dict[str, np.ndarray]
+type Route = tuple[str | int, ...]
 
 _SMALLEST_IMAGE_SIDE = 16
 _MINIGRID_CODES = 11
@@ -33,7 +33,7 @@ class Part:
     """The keys that lead to it in the env's own observation."""
 
     @classmethod
-    def vector(cls, width: int) -> "Part":
+    def vector(cls, width: int) -> Part:
         return cls("vector", (width,), np.dtype(np.float32), np.full(width, -np.inf), np.full(width, np.inf))
 
     @property

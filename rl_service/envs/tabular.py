@@ -7,7 +7,7 @@ import numpy as np
 
 from rl_service.envs.batched import BatchedEnv, BatchOfOne
 
-Outcomes = dict[int, dict[int, list[tuple[float, int, float, bool]]]]
+type Outcomes = dict[int, dict[int, list[tuple[float, int, float, bool]]]]
 """Gymnasium's toy-text form: P[state][action] lists (probability, next state, reward, terminated)."""
 
 

@@ -1,1 +1,1 @@
-"""Runs trials on Ray Tune."""
+"""The driver: it starts Ray, and runs trials on Tune."""

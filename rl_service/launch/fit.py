@@ -11,7 +11,7 @@ from rl_service.spec.needs import needs_of
 from rl_service.spec.trial import Trial
 from rl_service.store.location import redact
 
-Bundles = list[dict[str, float]]
+type Bundles = list[dict[str, float]]
 _GIB = 2**30
 _CPU_SETTINGS = "resources.num_env_runners or num_learners, or give num_cpus_per_env_runner and the like a fraction"
 

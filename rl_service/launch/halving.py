@@ -8,7 +8,7 @@ from rl_service.errors import InputError
 from rl_service.launch.job import Job
 from rl_service.spec.trial import Experiment
 
-Score = tuple[float, float]
+type Score = tuple[float, float]
 """Env steps, and the scheduler's metric at them."""
 
 

@@ -31,7 +31,7 @@ def describe_arms(experiment: Experiment, with_needs: bool = False) -> str:
         rows.append(row)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [f"{experiment.name}: {len(experiment.trials)} trials{' (smoke)' if experiment.smoke else ''}"]
-    lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines += ["  " + "  ".join(map(str.ljust, row, widths, strict=False)).rstrip() for row in rows]
     if len(arms) > len(rows):
         lines.append(f"  and {len(arms) - len(rows)} more arms")
     return redact("\n".join(lines))

@@ -55,7 +55,7 @@ class Progress:
         self.console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self.live = Live(self._table(), console=self.console, auto_refresh=False, transient=True)
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Progress:
         if self.console.is_terminal:
             self.live.start(refresh=True)
         return self

@@ -12,7 +12,7 @@ class StopRequest:
         self.event = threading.Event()
         self.signal = 0
 
-    def __enter__(self) -> "StopRequest":
+    def __enter__(self) -> StopRequest:
         on_main_thread = threading.current_thread() is threading.main_thread()
         # Under nohup, SIGHUP is ignored and should stay so.
         handled = [s for s in _SIGNALS if s != signal.SIGHUP or signal.getsignal(s) != signal.SIG_IGN]

@@ -17,10 +17,10 @@ from rl_service.launch.halving import Halving
 from rl_service.launch.job import Job
 from rl_service.launch.progress import Progress
 from rl_service.launch.session import set_environment
-from rl_service.launch.trainable import Ticket, TrialTrainable
 from rl_service.store.checkpoints import Checkpoints
 from rl_service.store.location import redact
 from rl_service.tracking.mirror import Mirror
+from rl_service.trial.trainable import Ticket, TrialTrainable
 
 _RETRIES_PER_CHECKPOINT = 3
 # The folders are the record, and signals and the screen are ours to handle.

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from rl_service.networks.actions import LOG_SQRT_2PI, Actions, Choices
 
-Parameters = tuple[Tensor, ...]
+type Parameters = tuple[Tensor, ...]
 
 
 class Categorical(nn.Module):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from rl_service.envs.spaces import Part
 from rl_service.networks.moments import RunningMoments
 
-Tensors = dict[str, Tensor]
+type Tensors = dict[str, Tensor]
 
 
 def channels_first(part: Part, x: Tensor) -> Tensor:

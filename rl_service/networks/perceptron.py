@@ -12,7 +12,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-Activation = Literal["relu", "tanh"]
+type Activation = Literal["relu", "tanh"]
 
 # On AMD processors only oneDNN uses AVX-512. Without those instructions it is the slower kernel.
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -39,7 +39,7 @@ def _weight_gradient(gradient: Tensor, x: Tensor) -> Tensor:
     return _product(gradient.t(), x.t())
 
 
-def _run(net: "Perceptron", x: Tensor, parameters: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor], Tensor]:
+def _run(net: Perceptron, x: Tensor, parameters: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor], Tensor]:
     """Returns each layer's input and weight, in the precision that it ran in, and the output."""
     *hidden, last_weight, last_bias = parameters
     largest = max((weight.numel() for weight in hidden), default=0)
@@ -56,7 +56,7 @@ def _run(net: "Perceptron", x: Tensor, parameters: Sequence[Tensor]) -> tuple[li
 
 class _WholeStack(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, net: "Perceptron", x: Tensor, *parameters: Tensor) -> Tensor:
+    def forward(ctx: Any, net: Perceptron, x: Tensor, *parameters: Tensor) -> Tensor:
         ctx.inputs, ctx.weights, output = _run(net, x, parameters)
         ctx.is_relu = net.activation == "relu"
         return output

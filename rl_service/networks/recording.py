@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rl_service.networks.inputs import Tensors
 
-Replay = Callable[..., Sequence[Tensor]]
+type Replay = Callable[..., Sequence[Tensor]]
 _NAMES = """add addcmul addmm amax argmax chunk clamp clamp_min div dot exp expand flatten gather le lt gt ge log
     log_softmax masked_fill mean minimum mm mul mv neg permute relu reshape select sigmoid sqrt square sub sum t
     tanh transpose unsqueeze view"""

@@ -19,7 +19,7 @@ from rl_service.spec.trial import Trial
 from rl_service.store.checkpoints import Snapshots
 from rl_service.store.folder import TrialFolder
 
-RewardOverrides = dict[str, dict[str, Any]]
+type RewardOverrides = dict[str, dict[str, Any]]
 """Settings to merge into the trial's own, by the reward's name."""
 
 

@@ -19,7 +19,7 @@ from rl_service.report.drawing import Drawing, add_legend, colour, literal, mark
 from rl_service.report.results import Arm, NoData, Results
 from rl_service.spec.figures import ArraysFigure
 
-Stored = dict[str, np.ndarray]
+type Stored = dict[str, np.ndarray]
 _MOST_PANELS = 12
 _MOST_IN_A_LEGEND = 10
 

@@ -28,7 +28,7 @@ class Series(NamedTuple):
     steps: np.ndarray
     values: np.ndarray
 
-    def first(self, count: int) -> "Series":
+    def first(self, count: int) -> Series:
         return Series(self.steps[:count], self.values[:count])
 
 

@@ -48,7 +48,7 @@ class Transitions:
     state: Tensor
     """This reward's per-episode state before the step. It has no columns if the reward keeps none."""
 
-    def first(self, rows: int) -> "Transitions":
+    def first(self, rows: int) -> Transitions:
         def cut(value: Any) -> Any:
             return {name: x[:rows] for name, x in value.items()} if isinstance(value, dict) else value[:rows]
 

@@ -14,7 +14,7 @@ from rl_service.rewards.base import TRAINING_SETTINGS, Reward, Transitions
 from rl_service.rewards.mixer import Mixer
 from rl_service.rewards.registry import metric_name, reward_class
 
-Columns = dict[str, Any]
+type Columns = dict[str, Any]
 """Steps as nested dicts of arrays: obs, actions, next_obs, task_reward, died, and each reward's state."""
 
 

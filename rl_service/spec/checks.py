@@ -89,7 +89,7 @@ def _check_observation(observation: Any, spaces: Spaces, source: str) -> None:
     for name, part in spaces.parts.items():
         try:
             value = np.asarray(part.pick(observation), np.float64)
-        except (LookupError, TypeError, ValueError):
+        except LookupError, TypeError, ValueError:
             raise InputError(f"{source} returned no numbers for '{name}', which its space declares") from None
         if value.shape != part.shape:
             raise InputError(f"{source} returned '{name}' with shape {value.shape}, and its space has {part.shape}")

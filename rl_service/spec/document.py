@@ -25,7 +25,7 @@ class Section(dict[Any, Any]):
         self[key] = value
         self.origins[key] = origin
 
-    def without(self, *keys: Any) -> "Section":
+    def without(self, *keys: Any) -> Section:
         copy = Section()
         for key in self:
             if key not in keys:

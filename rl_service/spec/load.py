@@ -74,7 +74,7 @@ def load_experiments(names: Sequence[str | os.PathLike[str]], options: Options) 
 
 
 class _Spec:
-    def __init__(self, path: Path, options: Options, loaded: "dict[Path, _Spec]") -> None:
+    def __init__(self, path: Path, options: Options, loaded: dict[Path, _Spec]) -> None:
         self.path, self.options, self.loaded = path, options, loaded
         loaded[path] = self
         self._trials: dict[str, list[Trial] | None] = {}

@@ -11,7 +11,7 @@ from rl_service.spec.document import Section
 from rl_service.spec.editing import is_search, walk
 from rl_service.spec.model import MAX_TRIALS
 
-Point = dict[KeyPath, Any]
+type Point = dict[KeyPath, Any]
 
 
 def points(document: Section, num_samples: int) -> list[Point]:

@@ -28,7 +28,7 @@ class Trial:
     smoke: bool = False
     claim_steps: tuple[int, ...] = ()
     """Steps by which a claim needs an evaluation."""
-    source: "Trial | None" = field(default=None, repr=False)
+    source: Trial | None = field(default=None, repr=False)
     """The trial of another spec that it starts from."""
 
     @property

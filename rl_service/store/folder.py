@@ -23,9 +23,9 @@ FORMAT = 1
 """Of the folder and all that is in it. Raising it needs a migration."""
 _PACKAGES = ("rl-service", "ray", "torch", "gymnasium", "numpy", "mujoco", "vizdoom", "ale-py", "mlflow")
 
-Row = dict[str, float]
+type Row = dict[str, float]
 """`env_steps`, `time` in Unix seconds, and the metrics logged at that step."""
-State = Literal["waiting", "running", "interrupted", "failed", "stopped early", "finished"]
+type State = Literal["waiting", "running", "interrupted", "failed", "stopped early", "finished"]
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ class Location:
     """Such as `s3://`. Empty for a local folder."""
 
     @classmethod
-    def of(cls, path_or_uri: str | os.PathLike[str]) -> "Location":
+    def of(cls, path_or_uri: str | os.PathLike[str]) -> Location:
         text = os.fspath(path_or_uri).removeprefix("file://")
         if "://" not in text:
             return cls(fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(text)))
@@ -42,7 +42,7 @@ class Location:
             raise InputError(redact(f"{text} cannot be opened: {error}")) from None
         return cls(filesystem, path.rstrip("/"), text.partition("://")[0] + "://")
 
-    def __truediv__(self, name: str) -> "Location":
+    def __truediv__(self, name: str) -> Location:
         return Location(self.filesystem, f"{self.path}/{name}", self.scheme)
 
     def __str__(self) -> str:
@@ -59,7 +59,7 @@ class Location:
     def exists(self) -> bool:
         return self.filesystem.get_file_info(self.path).type != fs.FileType.NotFound
 
-    def children(self, hidden: bool = False) -> list["Location"]:
+    def children(self, hidden: bool = False) -> list[Location]:
         try:
             found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
         except NotADirectoryError:
@@ -77,7 +77,7 @@ class Location:
     def read_json(self, default: Any = None) -> Any:
         try:
             return json.loads(self.read_bytes())
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return default
 
     @contextmanager

@@ -23,7 +23,7 @@ class Tracking:
     output: Location
 
     @classmethod
-    def resolve(cls, given: str | None, output: Location) -> "Tracking":
+    def resolve(cls, given: str | None, output: Location) -> Tracking:
         uri = given or os.environ.get("MLFLOW_TRACKING_URI")
         if not uri:
             if not output.is_local:

@@ -31,7 +31,7 @@ class OnlineAlgorithm(WithoutLogFolder, Algorithm):
 
     steps_per_round = 10
 
-    def get_default_config(self) -> "OnlineConfig":
+    def get_default_config(self) -> OnlineConfig:
         return OnlineConfig()
 
     def setup(self, config: Any) -> None:

@@ -3,12 +3,12 @@
 import logging
 import time
 
-from rl_service.launch.examiner import Examiner
 from rl_service.policy.load import config_of
 from rl_service.policy.video import record_trial_video
 from rl_service.spec.trial import Trial
 from rl_service.store.checkpoints import Checkpoints, Snapshots
 from rl_service.store.folder import Row, State, TrialFolder
+from rl_service.trial.examiner import Examiner
 
 _LOGS_PER_TRIAL = 100
 _EVALUATIONS_PER_TRIAL = 10

@@ -29,7 +29,7 @@ class Ticket:
         self.index, self.bundles, self.ranked_by = index, bundles, job.ranked_by
         self.reference = ray.put((job.trial, job.folder))
 
-    def __deepcopy__(self, memo: Any) -> "Ticket":
+    def __deepcopy__(self, memo: Any) -> Ticket:
         return self
 
 
@@ -39,7 +39,7 @@ def _training_class() -> Any:
     # Modules live for ever. Searching them for garbage would slow their import, and the end of each trial.
     gc.disable()
     try:
-        from rl_service.launch.training import Training
+        from rl_service.trial.training import Training
     finally:
         gc.freeze()
         gc.enable()

@@ -1,0 +1,1 @@
+"""What runs inside a trial's own process. The driver's side is in `launch`."""
