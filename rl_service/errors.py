@@ -1,6 +1,7 @@
 """The faults that users are told about in a line or two, without a traceback."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
 
 type KeyPath = tuple[str | int, ...]
@@ -27,6 +28,16 @@ class SettingError(InputError):
 
 class TransientError(RuntimeError):
     """A fault of the machine rather than of the trial, which is therefore tried again."""
+
+
+def exit_as_error(error: SystemExit, who: str) -> BaseException:
+    """What to raise for a `sys.exit` in a user's code, which would otherwise pass for our own end."""
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    if frame.f_globals.get("__name__", "").startswith("ray."):
+        # This is how Ray ends a worker, in the middle of whatever it is doing.
+        return error
+    file = frame.f_code.co_filename.rpartition("/")[2]
+    return RuntimeError(f"{who} called sys.exit({error.code!r}) in {file}, line {line}")
 
 
 def suggest(name: object, choices: Iterable[str]) -> str:

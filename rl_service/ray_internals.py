@@ -43,6 +43,32 @@ def bare_head() -> Iterator[None]:
 
 
 @contextmanager
+def sheltered_daemons() -> Iterator[None]:
+    """Around `ray.init`. A signal to our process group, or SIGTERM to every process, must not end Ray before us.
+
+    Ray's daemons get a session of their own, and inherit a mask that holds SIGTERM back.
+    """
+    from ray._private import services
+
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    try:
+        with mock.patch.object(
+            services, "ConsolePopen", functools.partial(services.ConsolePopen, start_new_session=True)
+        ):
+            yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+
+
+def outlast_sigterm() -> None:
+    """In a worker of sheltered daemons. It still waits for the driver, but what an env starts can be terminated."""
+    is_worker = "RAY_RAYLET_PID" in os.environ and threading.current_thread() is threading.main_thread()
+    if is_worker and signal.SIGTERM in signal.pthread_sigmask(signal.SIG_BLOCK, ()):
+        signal.signal(signal.SIGTERM, lambda number, frame: None)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
+
+
+@contextmanager
 def clean_init() -> Iterator[None]:
     """Around `ray.init`, which would take SIGTERM for itself and go on using the token of an earlier session."""
     from ray._private import utils

@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from rl_service.credentials import leaves
 from rl_service.errors import SettingError, suggest
 
 
@@ -52,6 +53,12 @@ def schedule_of(value_type: Any) -> Any:
     def validate(value: Any) -> Schedule:
         if not isinstance(value, list | tuple):
             return number.validate_python(value)
+        steps = [point[0] for point in value if isinstance(point, list | tuple) and point]
+        if len(steps) > 1 and all(isinstance(step, int | float) and step <= 1 for step in steps):
+            raise ValueError(
+                f"this schedule ends at env step {steps[-1]}. Its points are [env steps, value], not shares of the "
+                "budget, so write the steps out, as in [[0, 1e-3], [1e5, 0]]."
+            )
         schedule = points.validate_python(value)
         if not schedule or schedule[0][0] != 0 or any(a[0] >= b[0] for a, b in pairwise(schedule)):
             raise ValueError("a schedule is [[0, value], [env_steps, value], ...] with rising steps")
@@ -73,9 +80,23 @@ def first_fault(error: ValidationError) -> SettingError:
     return SettingError(path, f"{expected.removeprefix('Input ')}, not {detail['input']!r:.80}")
 
 
+def _exact(value: Any, dumped: Any, exclude_defaults: bool) -> Any:
+    if isinstance(value, Settings):
+        return value.as_data(exclude_defaults)
+    if isinstance(value, list) and isinstance(dumped, list):
+        return [_exact(entry, other, exclude_defaults) for entry, other in zip(value, dumped, strict=True)]
+    is_plain = all(isinstance(leaf, str | int | float | None) for _, leaf in leaves(value))
+    return value if isinstance(value, dict) and is_plain else dumped
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        ser_json_inf_nan="constants",
+        use_attribute_docstrings=True,
+        defer_build=True,
     )
 
     @model_validator(mode="before")
@@ -99,6 +120,11 @@ class Settings(BaseModel):
         if str(value).lower() not in choices:
             raise ValueError(f"'{value}' is not a choice. {suggest(value, choices)}")
         return str(value).lower()
+
+    def as_data(self, exclude_defaults: bool = False) -> dict[str, Any]:
+        """Like a dump to JSON, but free-form mappings keep their integer keys, tuples and secrets."""
+        data = self.model_dump(mode="json", exclude_defaults=exclude_defaults)
+        return {name: _exact(getattr(self, name), dumped, exclude_defaults) for name, dumped in data.items()}
 
     def named_files(self) -> list[str]:
         """The files beside the spec that these settings name. They travel with the trial."""

@@ -10,10 +10,12 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from rl_service import plugins
+from rl_service import credentials, plugins
+from rl_service.envs.guard import Guarded
 from rl_service.envs.settings import EnvSettings
 from rl_service.envs.spaces import Spaces, describe_parts
-from rl_service.errors import InputError, SettingError, suggest
+from rl_service.envs.watchdog import watchdog
+from rl_service.errors import InputError, SettingError, exit_as_error, suggest
 
 # Importing these registers their ids.
 _FAMILIES = {"ale/": "ale_py", "vizdoom": "vizdoom.gymnasium_wrapper", "minigrid-": "minigrid"}
@@ -28,7 +30,8 @@ def find_spec(env_id: str) -> EnvSpec:
     module = module or next((m for prefix, m in _FAMILIES.items() if name.lower().startswith(prefix)), "")
     try:
         if module:
-            importlib.import_module(module)
+            with plugins.among_files():
+                importlib.import_module(module)
     except ImportError as error:
         raise SettingError("env.id", f"{env_id} needs a package that is missing: {error}") from error
     known = {key.lower(): spec for key, spec in gym.registry.items()}
@@ -39,6 +42,17 @@ def find_spec(env_id: str) -> EnvSpec:
 
 
 def make_env(settings: EnvSettings, render: bool = False) -> gym.Env:
+    watchdog.watch(settings.step_timeout_s)
+    if not any(":" in part.id for part in (settings, *settings.wrappers)):
+        return _build(settings, render)
+    try:
+        with plugins.among_files():
+            return Guarded(_build(settings, render))
+    except SystemExit as error:
+        raise exit_as_error(error, "the env") from error
+
+
+def _build(settings: EnvSettings, render: bool) -> gym.Env:
     spec = find_spec(settings.id)
     if "mujoco" in str(spec.entry_point):
         log_mujoco_warnings()
@@ -51,13 +65,13 @@ def make_env(settings: EnvSettings, render: bool = False) -> gym.Env:
 
         env = StockDoom(env)
     for wrapper in settings.wrappers:
-        env = _find_wrapper(wrapper.id)(env, **wrapper.kwargs)
+        env = _find_wrapper(wrapper.id)(env, **credentials.reveal(wrapper.kwargs))
     return env
 
 
 def env_kwargs(settings: EnvSettings) -> dict[str, Any]:
     limit = settings.max_episode_steps
-    return settings.kwargs | ({"max_episode_steps": limit} if limit else {})
+    return credentials.reveal(settings.kwargs) | ({"max_episode_steps": limit} if limit else {})
 
 
 def describe(env: gym.Env, settings: EnvSettings) -> Spaces:

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from rl_service import plugins
-from rl_service.settings import Count, Settings
+from rl_service import credentials, plugins
+from rl_service.settings import Count, Positive, Settings
 
 
 class WrapperSettings(Settings):
@@ -13,6 +13,11 @@ class WrapperSettings(Settings):
     """`PickSkills`, a class in `gymnasium.wrappers`, `package.module:Name`, or `file.py:Name` beside the spec."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Passed to the wrapper, after the env."""
+
+    @field_validator("kwargs")
+    @classmethod
+    def _conceal_credentials(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
+        return credentials.conceal({"wrapper": kwargs})["wrapper"]
 
     @model_validator(mode="before")
     @classmethod
@@ -24,7 +29,7 @@ class EnvSettings(Settings):
     id: str
     """A Gymnasium id, `module:Id`, or `file.py:Name` beside the spec."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
-    """Passed to the env."""
+    """Passed to the env. `${env:NAME}` stands for an environment variable, which is never stored."""
     max_episode_steps: Count | None = None
     """A time limit, in place of the env's own."""
     wrappers: list[WrapperSettings] = Field(default_factory=list)
@@ -35,6 +40,14 @@ class EnvSettings(Settings):
     """The entries of a Dict or Tuple observation to keep. By default, all."""
     categories: dict[str, Count] = Field(default_factory=dict)
     """Entries that hold category codes rather than amounts, with the number of codes. MiniGrid needs none."""
+
+    step_timeout_s: Positive = 600.0
+    """The trial fails if the env takes longer than this to start, reset or step."""
+
+    @field_validator("kwargs")
+    @classmethod
+    def _conceal_credentials(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
+        return credentials.conceal(kwargs)
 
     def named_files(self) -> list[str]:
         policies = [str(w.kwargs["policy"]) for w in self.wrappers if w.id == "PickSkills" and "policy" in w.kwargs]

@@ -16,6 +16,7 @@ from rl_service.spec import search
 from rl_service.spec.checks import check_trial
 from rl_service.spec.document import MAX_BYTES, Section, origin_of, parse, plain
 from rl_service.spec.editing import apply_set, is_search, merge, replace_at, walk
+from rl_service.spec.gather import gather
 from rl_service.spec.model import MAX_TRIALS, Overview, Repeats, StartFrom, TrialSettings
 from rl_service.spec.trial import Experiment, Trial, digest, learning_fingerprint
 
@@ -204,7 +205,7 @@ class _Spec:
 
     def _bundle(self, section: str, names: list[str]) -> plugins.Bundle:
         try:
-            return plugins.bundle(self.path.parent, names)
+            return gather(self.path.parent, names).files
         except InputError as error:
             raise SettingError(section, str(error)) from error
 
