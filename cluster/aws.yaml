@@ -1,5 +1,6 @@
 # For Ray's cluster launcher: ray up cluster/aws.yaml, then ray dashboard cluster/aws.yaml for a tunnel to submit through.
-# Fill in the four values in capitals. The instance profile needs access to the bucket, and to EC2 for the autoscaler.
+# Fill in the four values in capitals.
+# The instance profile needs access to the bucket, and for the autoscaler to EC2 and iam:PassRole on its own role.
 cluster_name: rl-service
 max_workers: 32
 idle_timeout_minutes: 5
@@ -41,7 +42,10 @@ setup_commands: []
 head_setup_commands: []
 head_start_ray_commands:
   - ray stop
-  - ray start --head --port=6379 --object-manager-port=8076 --autoscaling-config=~/ray_bootstrap_config.yaml
+  # `ray up` switches usage statistics on, whatever the container's environment says.
+  - >-
+    ray start --head --disable-usage-stats --port=6379 --object-manager-port=8076
+    --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
   - ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076

@@ -25,7 +25,8 @@ RUN python3 -m venv /opt/venv \
 COPY pyproject.toml README.md /src/
 COPY rl_service /src/rl_service
 COPY tuned_examples /src/tuned_examples
-RUN pip install /src psycopg2-binary boto3
+# psycopg2 is for stores whose URI names it.
+RUN pip install /src psycopg2-binary
 
 # A Ray head asks cloud metadata addresses who it is, unless its HOME has this file.
 RUN useradd --create-home --uid 1000 ray \
@@ -34,7 +35,9 @@ RUN useradd --create-home --uid 1000 ray \
  && install -d -o ray -g ray /results /artifacts
 USER 1000
 WORKDIR /home/ray
-ENV RAY_AUTH_MODE=token \
+# `ray up` puts the token under the HOME that the image names, or else under /root.
+ENV HOME=/home/ray \
+    RAY_AUTH_MODE=token \
     RAY_USAGE_STATS_ENABLED=0 \
     RAY_JOB_STOP_WAIT_TIME_S=60 \
     MLFLOW_DISABLE_TELEMETRY=true \

@@ -41,9 +41,12 @@ def crd(plural):
     return closed(next(version for version in versions if version["name"] == "v1")["schema"]["openAPIV3Schema"])
 
 
-@pytest.mark.parametrize("kind", ["raycluster", "rayjob"])
+@pytest.mark.parametrize("kind", ["raycluster", "jobs/rayjob"])
 def test_kuberay_manifests_fit_their_crds_and_a_typo_does_not(kind):
-    manifest, validator = read(f"cluster/kuberay/{kind}.yaml"), jsonschema.Draft4Validator(crd(f"{kind}s"))
+    manifest, validator = (
+        read(f"cluster/kuberay/{kind}.yaml"),
+        jsonschema.Draft4Validator(crd(f"{os.path.basename(kind)}s")),
+    )
     validator.validate(manifest)
     manifest["spec"]["rayVerson"] = "1"
     assert not validator.is_valid(manifest)
@@ -66,7 +69,7 @@ def test_the_kuberay_cluster_has_our_ray_a_token_and_the_output_on_every_node():
 
 
 def test_the_kuberay_job_names_specs_that_exist():
-    _, _, *specs, _, profile = shlex.split(read("cluster/kuberay/rayjob.yaml")["spec"]["entrypoint"])
+    _, _, *specs, _, profile = shlex.split(read("cluster/kuberay/jobs/rayjob.yaml")["spec"]["entrypoint"])
     assert len(load_experiments(specs, Options(profile=profile))) == 2
 
 

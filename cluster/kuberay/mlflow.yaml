@@ -1,5 +1,5 @@
 # MLflow has no login, so it is not exposed outside the cluster: kubectl port-forward service/mlflow 5000
-# It needs a database: kubectl create secret generic mlflow --from-literal=uri=postgresql+psycopg2://...
+# It needs a database: kubectl create secret generic mlflow --from-literal=uri=postgresql://...
 apiVersion: apps/v1
 kind: Deployment
 metadata:
