@@ -77,14 +77,13 @@ def postgresql(lab):
         server = lab.spawn(programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", "", **options)
         server.wait_until(lambda: "ready to accept" in server.text)
         try:
-            yield f"postgresql+psycopg2://lab:{PASSWORD}@127.0.0.1:{port}/postgres"
+            yield f"postgresql://lab:{PASSWORD}@127.0.0.1:{port}/postgres"
         finally:
             server.process.terminate()
 
 
 def bucket(lab):
     """Starts an S3-compatible server, and returns the URI of a folder in a new bucket, with credentials."""
-    pytest.importorskip("moto.server", reason="needs the `cluster` extra")
     port = free_port()
     server = lab.spawn(BIN / "moto_server", "--host", "127.0.0.1", "--port", port)
     server.wait_until(lambda: is_listening(port))

@@ -1,8 +1,11 @@
 """A path on any pyarrow filesystem."""
 
 import json
+import mmap
 import os
 import re
+import tempfile
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,7 +19,10 @@ from rl_service.errors import InputError
 
 # A password may hold slashes, as those of AWS do.
 _USER_AND_PASSWORD = re.compile(r"(?<=://)(?:[^/\s:]*:(?!\d+/)[^\s\"]*|[^/\s]*)@")
-_SECRET_PARAMETER = re.compile(r"([?&;][\w.-]*(?:pass|pwd|secret|token|key|sig|credential)[\w.-]*=)[^&;\s\"']+", re.I)
+_SECRET_PARAMETER = re.compile(
+    r"([?&;][\w.-]*(?:pass|pwd|secret|token|key|sig|credential|odbc_connect)[\w.-]*=)[^&;\s\"']+", re.I
+)
+_TRIES_TO_READ = 100
 
 
 def redact(text: str) -> str:
@@ -40,6 +46,9 @@ class Location:
             filesystem, path = fs.FileSystem.from_uri(text)
         except (pa.ArrowException, OSError) as error:
             raise InputError(redact(f"{text} cannot be opened: {error}")) from None
+        if isinstance(filesystem, fs.S3FileSystem):
+            # A small file is then one billed request instead of three. No URI can ask for this.
+            filesystem = fs.S3FileSystem(**filesystem.__reduce__()[1][0] | {"allow_delayed_open": True})
         return cls(filesystem, path.rstrip("/"), text.partition("://")[0] + "://")
 
     def __truediv__(self, name: str) -> Location:
@@ -51,6 +60,10 @@ class Location:
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Location:
+        return Location(self.filesystem, self.path.rpartition("/")[0], self.scheme)
 
     @property
     def is_local(self) -> bool:
@@ -71,8 +84,17 @@ class Location:
         return self.filesystem.open_input_file(self.path)
 
     def read_bytes(self) -> bytes:
-        with self.open() as stream:
-            return stream.read()
+        """pyarrow asks a bucket for the size, and then for that many bytes, of what may be another file by then."""
+        for attempt in range(_TRIES_TO_READ):
+            with self.open() as stream:
+                data, version = stream.read(), _version_of(stream)
+            if self.is_local:
+                return data
+            with self.open() as stream:
+                if _version_of(stream) == version:
+                    return data
+            time.sleep(0.002 * attempt)
+        raise OSError(f"{self} was replaced during each of {_TRIES_TO_READ} reads")
 
     def read_json(self, default: Any = None) -> Any:
         try:
@@ -82,10 +104,14 @@ class Location:
 
     @contextmanager
     def create(self) -> Iterator[BinaryIO]:
-        """Readers see the old contents or the new, never a part. Buckets work that way by themselves."""
+        """Readers see the old contents or the new, never a part."""
         if not self.is_local:
-            with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+            # pyarrow completes an upload even after an exception, so none starts until the contents are whole.
+            with tempfile.TemporaryFile() as stream:
                 yield stream
+                stream.flush()
+                is_empty = not os.fstat(stream.fileno()).st_size
+                self._upload(b"" if is_empty else mmap.mmap(stream.fileno(), 0))
             return
         folder = os.path.dirname(self.path)
         os.makedirs(folder, exist_ok=True)
@@ -99,6 +125,8 @@ class Location:
                 os.remove(partial)
 
     def write_bytes(self, data: bytes) -> None:
+        if not self.is_local:
+            return self._upload(data)
         with self.create() as stream:
             stream.write(data)
 
@@ -108,3 +136,17 @@ class Location:
     def delete(self) -> None:
         with suppress(FileNotFoundError, NotADirectoryError):
             self.filesystem.delete_file(self.path)
+
+    def _upload(self, data: bytes | mmap.mmap) -> None:
+        # Azure empties a blob as soon as it is opened for writing.
+        first = self.parent / f".partial-{uuid.uuid4().hex}" if self.filesystem.type_name == "abfs" else self
+        with self.filesystem.open_output_stream(first.path, compression=None) as stream:
+            stream.write(pa.py_buffer(data))
+        if first is not self:
+            self.filesystem.copy_file(first.path, self.path)
+            first.delete()
+
+
+def _version_of(stream: Any) -> tuple[int, dict[str, bytes]]:
+    marks = ("etag", "last-modified", "generation")
+    return stream.size(), {key: value for key, value in stream.metadata().items() if key.lower() in marks}
