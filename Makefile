@@ -15,7 +15,7 @@ test: .venv/installed
 test-slow: .venv/installed
 	$(BIN)/pytest -m slow
 
-test-cluster: .venv/installed-cluster
+test-cluster: .venv/installed
 	$(BIN)/pytest -m cluster
 
 lint: .venv/installed

@@ -38,7 +38,7 @@ services:
     ports: ["127.0.0.1:5000:5000"]
     volumes: ["artifacts:/artifacts"]
     environment:
-      MLFLOW_BACKEND_STORE_URI: postgresql+psycopg2://mlflow:${POSTGRES_PASSWORD:?set it to random letters and digits}@postgres/mlflow
+      MLFLOW_BACKEND_STORE_URI: postgresql://mlflow:${POSTGRES_PASSWORD:?set it to random letters and digits}@postgres/mlflow
       # MLflow rejects any host name that is not listed, port included.
       MLFLOW_SERVER_ALLOWED_HOSTS: mlflow:5000,localhost:5000,127.0.0.1:5000
       MLFLOW_SERVER_ENABLE_JOB_EXECUTION: "false"

@@ -74,7 +74,7 @@ def _ui(arguments: argparse.Namespace) -> int:
     from rl_service.tracking.store import Tracking
     from rl_service.tracking.ui import serve
 
-    serve(Tracking.resolve(arguments.tracking_uri, output_location(arguments.output)), arguments.port)
+    return serve(Tracking.resolve(arguments.tracking_uri, output_location(arguments.output)), arguments.port)
 
 
 def _experiments(arguments: argparse.Namespace, check: bool = True) -> Any:

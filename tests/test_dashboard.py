@@ -2,22 +2,22 @@
 
 import re
 import shutil
-import socket
-import subprocess
-import sys
-import time
-from contextlib import suppress
+import signal
+from contextlib import closing
 from types import SimpleNamespace
-from urllib.request import urlopen
 
-import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import rl_service
+from rl_service.store.lease import lease
 from rl_service.store.location import Location
 from rl_service.tracking.store import Tracking
 from tests.helpers import write_spec
+from tests.lab import Lab, wait_until
+from tests.recorded import Recorded
+from tests.servers import free_port
+from tests.test_format1 import unpack
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium: apt-get install chromium")
@@ -41,35 +41,31 @@ PLAYS = "video => video.play().then(() => video.videoWidth > 0 && video.duration
 @pytest.fixture(scope="module")
 def tuned(ray_cluster, tmp_path_factory):
     folder = tmp_path_factory.mktemp("dashboard")
-    frame = rl_service.tune(write_spec(folder, SPEC, "tetris"), output=folder / "out", num_cpus=1)
+    frame = rl_service.tune(write_spec(folder, SPEC, "tetris"), output=folder / "first", num_cpus=1)
+    # All that follows looks at an output that has moved.
+    (folder / "first").rename(folder / "out")
     client = Tracking.resolve(None, Location.of(folder / "out")).client()
     experiment_id = client.get_experiment_by_name("tetris").experiment_id
     runs = {run.info.run_name: run for run in client.search_runs([experiment_id])}
-    return SimpleNamespace(folder=folder, frame=frame, experiment_id=experiment_id, runs=runs)
+    return SimpleNamespace(folder=folder, frame=frame, runs=runs)
 
 
 @pytest.fixture(scope="module")
 def dashboard(tuned):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [sys.executable, "-m", "rl_service.cli", "ui", "--output", "out", "--port", str(port)]
-    server = psutil.Popen(command, cwd=tuned.folder, stdout=subprocess.DEVNULL)
-    try:
-        while not is_up(f"http://127.0.0.1:{port}/health"):
-            assert server.poll() is None
-            time.sleep(0.2)
-        yield f"http://127.0.0.1:{port}/#/experiments/{tuned.experiment_id}"
-    finally:
-        for process in [*server.children(recursive=True), server]:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-        server.wait()
+    with closing(Lab(tuned.folder)) as lab:
+        yield printed_address(lab.start("ui", "--output", tuned.folder / "out", "--port", free_port()))
 
 
-def is_up(url):
-    with suppress(OSError), urlopen(url, timeout=5):
-        return True
-    return False
+def printed_address(ui):
+    return ui.wait_until(lambda: re.search(r"http://\S+(?=\n)", ui.text))[0]
+
+
+def page_of(dashboard, run, tab):
+    return f"{dashboard.partition('#')[0]}#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}/{tab}"
+
+
+def expect_a_curve(page):
+    expect(page.locator(".scatterlayer path.js-line").first).to_have_attribute("d", re.compile(r"M.*L"))
 
 
 @pytest.fixture(scope="module")
@@ -118,22 +114,63 @@ def test_the_report_shows_a_curve_a_verdict_and_videos_with_no_other_file(tuned,
     page.screenshot(path=tuned.folder / "report.png", full_page=True)
 
 
+def test_the_report_reads_on_a_phone(tuned, page):
+    phone = page.context.browser.new_page(viewport={"width": 360, "height": 740})
+    phone.goto((tuned.folder / "out/reports/tetris/report.html").as_uri())
+    phone.screenshot(path=tuned.folder / "phone.png", full_page=True)
+    assert phone.evaluate("document.documentElement.scrollWidth") == 360
+    cells = phone.locator("td").evaluate_all("cells => cells.map(cell => cell.getBoundingClientRect().right)")
+    assert len(cells) > 20 and max(cells) <= 360
+    phone.close()
+
+
 def test_the_dashboard_shows_the_runs_a_curve_a_video_and_the_report(tuned, dashboard, page):
-    page.goto(f"{dashboard}/runs?workflowType=machine_learning")
+    page.goto(dashboard)
     for name in tuned.runs:
         expect(page.get_by_text(name, exact=True).first).to_be_visible()
     expect(page.get_by_text(SPEC["description"])).to_be_visible()
     page.screenshot(path=tuned.folder / "runs.png")
 
-    run_page = f"{dashboard}/runs/{tuned.runs['smirl/seed=0'].info.run_id}"
-    page.goto(f"{run_page}/model-metrics")
-    expect(page.locator(".scatterlayer path.js-line").first).to_have_attribute("d", re.compile(r"M.*L"))
+    page.goto(page_of(dashboard, tuned.runs["smirl/seed=0"], "model-metrics"))
+    expect_a_curve(page)
     page.screenshot(path=tuned.folder / "curves.png")
 
-    page.goto(f"{run_page}/artifacts/video.mp4")
+    page.goto(page_of(dashboard, tuned.runs["smirl/seed=0"], "artifacts/video.mp4"))
     assert page.locator("video").evaluate(PLAYS)
     page.screenshot(path=tuned.folder / "video.png")
 
-    page.goto(f"{dashboard}/runs/{tuned.runs['summary'].info.run_id}/artifacts/report.html")
+    page.goto(page_of(dashboard, tuned.runs["summary"], "artifacts/report.html"))
     expect(page.frame_locator("iframe").first.get_by_alt_text("Learning curves")).to_be_visible()
     page.screenshot(path=tuned.folder / "summary.png")
+
+
+def test_it_shows_the_runs_curves_and_reports_that_format_1_stored_elsewhere(lab, page):
+    unpack(lab.work)
+    dashboard = printed_address(lab.start("ui", "--port", free_port()))
+    client = lab.client()
+    runs = {run.info.run_id: run for run in client.search_runs([e.experiment_id for e in client.search_experiments()])}
+    assert set(runs) == {child.name for child in (lab.output / "mlflow_artifacts").children()} and len(runs) == 10
+
+    page.goto(dashboard)
+    expect(page.get_by_text("unfinished", exact=True).first).to_be_visible()
+    expect(page.get_by_text("default/seed=0", exact=True).first).to_be_visible()
+    page.goto(page_of(dashboard, runs["f57f22be9e9249d684cd0d00df992931"], "model-metrics"))
+    expect_a_curve(page)
+    page.goto(page_of(dashboard, runs["1c64154f54ff4a3c9fa558fcaabe9bb1"], "artifacts/report.html"))
+    expect(page.frame_locator("iframe").first.get_by_text("82.98").first).to_be_visible()
+
+
+@pytest.mark.slow
+def test_ui_waits_for_a_launch_opens_on_its_runs_and_sees_it_die(lab, page):
+    ui = lab.start("ui", "--port", free_port())
+    ui.wait_until(lambda: "Waiting" in ui.text)
+    recorded = Recorded(lab.work)
+    with lease(lab.output, recorded.experiment.trials):
+        dashboard = printed_address(ui)
+        recorded.log("default/seed=0", {50: 1.0}, "running")
+    wait_until(lambda: [run.info.status for run in lab.runs()] == ["KILLED"])
+    page.goto(dashboard)
+    expect(page.get_by_text("default/seed=0", exact=True).first).to_be_visible()
+    ui.process.terminate()
+    ui.finish(128 + signal.SIGTERM)
+    wait_until(lambda: not lab.processes())

@@ -15,6 +15,7 @@ import pytest
 import rl_service
 from rl_service.store.folder import TrialFolder
 from rl_service.store.location import Location
+from rl_service.tracking.store import Tracking
 
 ARCHIVE = Path(__file__).parent / "data/format1.tar.xz"
 FINISHED = ["ppo", "dqn", "sac", "warm"]
@@ -30,7 +31,6 @@ def unpack(folder):
 def returns(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     stored = unpack(tmp_path)
-    (tmp_path / "rl_results/mlflow.db").unlink()
     return {f"rl_results/{name}": values for name, values in stored.items()}
 
 
@@ -65,10 +65,16 @@ def test_they_go_on_training_in_their_own_folders(returns, ray_cluster):
     for spec, budget in {"ppo": 1536, "dqn": 1536, "sac": 1536, "unfinished": 4096}.items():
         options = {"set": [f"stop.env_steps={budget}"], "variants": ["curious"] if spec == "ppo" else []}
         [before] = (TrialFolder(Location.of(name)) for name in returns if f"/{spec}/" in name and "skilled" not in name)
-        rows = before.rows()
+        rows, [run_id] = before.rows(), before.mlflow_link.read_json()["run_ids"]
         trials = rl_service.tune(f"{spec}.yaml", **options, num_cpus=1)
         assert (list(trials["folder"]), list(trials["state"])) == ([str(before.root)], ["finished"])
         added = before.rows()[len(rows) :]
         assert before.rows()[: len(rows)] == rows
         assert added[-1]["env_steps"] == budget
         assert added[0]["perf/updates"] > rows[-1]["perf/updates"]
+
+        client = Tracking.resolve(None, Location.of("rl_results")).client()
+        run, history = client.get_run(run_id), client.get_metric_history(run_id, "perf/updates")
+        assert (run.info.status, run.info.lifecycle_stage) == ("FINISHED", "active")
+        assert sorted(point.step for point in history) == [row["env_steps"] for row in before.rows()]
+        assert f"env_steps: {budget}" in Path(f"rl_results/mlflow_artifacts/{run_id}/artifacts/spec.yaml").read_text()

@@ -87,3 +87,12 @@ def _start_of(pid: int) -> int | None:
         return None if process.status() == psutil.STATUS_ZOMBIE else round(process.create_time() - psutil.boot_time())
     except psutil.NoSuchProcess:
         return None
+
+
+def live_experiments(output: Location) -> set[str]:
+    """The experiments that some launch is running, as far as can be told without waiting."""
+    claims = filter(None, (file.read_json() for file in (output / ".launches").children()))
+    fresh = (claim for claim in claims if time.time() < claim["renewed"] + _SILENCE_OF_THE_DEAD_S)
+    here = _process_table()
+    live = (c for c in fresh if not here or c["process_table"] != here or _start_of(c["pid"]) == c["started"])
+    return {name.rpartition("/")[0] for claim in live for name in claim["trials"]}

@@ -2,17 +2,23 @@
 
 import threading
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from rl_service.spec.trial import Experiment
 from rl_service.store.folder import TrialFolder
-from rl_service.store.location import redact
 from rl_service.store.output import experiment_name
 from rl_service.tracking.run import MirroredRun
-from rl_service.tracking.store import Tracking
+from rl_service.tracking.store import Tracking, brief, runs_page
 
 _PAUSE_S = 5.0
 _TRIES_AT_THE_END = 3
+_FAILED_UPLOADS_PER_ROUND = 2
+
+
+class _Notice(NamedTuple):
+    experiment: Experiment
+    folder: TrialFolder
+    superseded: bool
 
 
 class Mirror:
@@ -20,8 +26,9 @@ class Mirror:
         self.tracking = tracking
         self.error = ""
         """Why MLflow is behind, if it is."""
-        self._behind: dict[str, tuple[Experiment, TrialFolder]] = {}
-        self._runs: dict[str, MirroredRun] = {}
+        self._behind: dict[str, _Notice] = {}
+        self._unsent_files: dict[str, MirroredRun] = {}
+        self._states: dict[str, str] = {}
         self._experiment_ids: dict[str, str] = {}
         self._client: Any = None
         self._closing = threading.Event()
@@ -31,9 +38,9 @@ class Mirror:
         if self._thread.ident is None:
             self._thread.start()
 
-    def notify(self, experiment: Experiment, folder: TrialFolder) -> None:
-        """Says that the folder may have changed."""
-        self._behind[str(folder.root)] = experiment, folder
+    def notify(self, experiment: Experiment, folder: TrialFolder, superseded: bool = False) -> None:
+        """Says that the folder may have changed. The run of a superseded trial is marked and hidden."""
+        self._behind[str(folder.root)] = _Notice(experiment, folder, superseded)
 
     def close(self, timeout_s: float | None = None) -> bool:
         """Sends what is left, and returns whether MLflow is now complete."""
@@ -42,38 +49,69 @@ class Mirror:
         self._thread.join(timeout_s)
         if self._thread.is_alive():
             self.error = self.error or "there was no time to send everything"
-        return not self._thread.is_alive() and not self._behind
+        return not (self._thread.is_alive() or self._behind or self._unsent_files)
+
+    def page(self) -> str:
+        """Where a tracking server shows the runs."""
+        return runs_page(str(self.tracking), next(iter(self._experiment_ids.values()), None))
 
     def _work(self) -> None:
         self._catch_up()
         while not self._closing.wait(_PAUSE_S):
             self._catch_up()
         for attempt in range(_TRIES_AT_THE_END):
-            time.sleep(attempt if self._behind else 0)
+            time.sleep(attempt if self._behind or self._unsent_files else 0)
             self._catch_up()
 
     def _catch_up(self) -> None:
-        failures = 0
+        """Files go last, and apart, since they may go to another service, which may be the one that is down."""
         for key in list(self._behind):
-            experiment, folder = self._behind.pop(key)
+            notice = self._behind.pop(key)
             try:
-                if self._run_of(experiment, folder).catch_up().state != "running":
-                    del self._runs[key]
+                self._send_run(key, notice)
             except Exception as error:
-                self.error = redact(f"{type(error).__name__}: {' '.join(str(error).split()):.200}")
-                # To the back of the queue, and looked up anew, in case someone deleted the run.
-                self._runs.pop(key, None)
+                self.error = brief(error)
+                # To the back of the queue, and looked up anew, in case someone deleted the experiment.
+                self._behind.setdefault(key, notice)
                 self._experiment_ids.clear()
-                self.notify(experiment, folder)
-                if (failures := failures + 1) == 2:
+                if not self._store_answers():
+                    return
+        self._send_files()
+
+    def _send_run(self, key: str, notice: _Notice) -> None:
+        experiment, folder, superseded = notice
+        if not folder.exists():
+            return
+        self._client = self._client or self.tracking.client()
+        name, state = experiment_name(experiment.name, experiment.smoke), folder.status().state
+        with self.tracking.lock():
+            if name not in self._experiment_ids:
+                description = experiment.overview.description
+                self._experiment_ids[name] = self.tracking.experiment_id(self._client, name, description)
+            run = MirroredRun(self.tracking, self._client, self._experiment_ids[name], folder)
+            run.catch_up(superseded)
+        if superseded:
+            self._unsent_files.pop(key, None)
+        elif state != "running" or self._states.get(key) != state or key in self._unsent_files:
+            # A trial's files change only as it starts or ends.
+            self._unsent_files[key] = run
+        self._states[key] = state
+
+    def _send_files(self) -> None:
+        failures = 0
+        for key in list(self._unsent_files):
+            run = self._unsent_files.pop(key)
+            try:
+                run.send_files()
+            except Exception as error:
+                self.error = f"it has no videos or other files, after {brief(error)}"
+                self._unsent_files[key] = run
+                if (failures := failures + 1) == _FAILED_UPLOADS_PER_ROUND:
                     return
 
-    def _run_of(self, experiment: Experiment, folder: TrialFolder) -> MirroredRun:
-        self._client = self._client or self.tracking.client()
-        name, key = experiment_name(experiment.name, experiment.smoke), str(folder.root)
-        if name not in self._experiment_ids:
-            description = experiment.overview.description
-            self._experiment_ids[name] = self.tracking.experiment_id(self._client, name, description)
-        if key not in self._runs:
-            self._runs[key] = MirroredRun(self._client, self._experiment_ids[name], folder)
-        return self._runs[key]
+    def _store_answers(self) -> bool:
+        try:
+            self._client.search_experiments(max_results=1)
+        except Exception:
+            return False
+        return True
