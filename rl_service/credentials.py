@@ -9,7 +9,9 @@ from rl_service.errors import InputError, KeyPath
 
 # A password may hold slashes, as those of AWS do.
 _USER_AND_PASSWORD = re.compile(r"(?<=://)(?:[^/\s:]*:(?!\d+/)[^\s\"]*|[^/\s]*)@")
-_SECRET_PARAMETER = re.compile(r"([?&;][\w.-]*(?:pass|pwd|secret|token|key|sig|credential)[\w.-]*=)[^&;\s\"']+", re.I)
+_SECRET_PARAMETER = re.compile(
+    r"([?&;][\w.-]*(?:pass|pwd|secret|token|key|sig|credential|odbc_connect)[\w.-]*=)[^&;\s\"']+", re.I
+)
 _INLINE_SECRET = re.compile(r"\b((?:password|passwd|pwd)=|Bearer )[^&;\s\"']+", re.I)
 _REFERENCE = re.compile(r"\$\{env:([A-Za-z_]\w*)\}")
 _CREDENTIAL_NAME = re.compile(

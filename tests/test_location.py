@@ -6,7 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from rl_service.store.location import Location, redact
+from rl_service.credentials import redact
+from rl_service.store.location import Location
 from tests.lab import Lab
 from tests.servers import bucket
 

@@ -3,7 +3,6 @@
 import json
 import mmap
 import os
-import re
 import tempfile
 import time
 import uuid
@@ -15,19 +14,10 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 from pyarrow import fs
 
+from rl_service.credentials import redact
 from rl_service.errors import InputError
 
-# A password may hold slashes, as those of AWS do.
-_USER_AND_PASSWORD = re.compile(r"(?<=://)(?:[^/\s:]*:(?!\d+/)[^\s\"]*|[^/\s]*)@")
-_SECRET_PARAMETER = re.compile(
-    r"([?&;][\w.-]*(?:pass|pwd|secret|token|key|sig|credential|odbc_connect)[\w.-]*=)[^&;\s\"']+", re.I
-)
 _TRIES_TO_READ = 100
-
-
-def redact(text: str) -> str:
-    """Hides the credentials of every URI in the text."""
-    return _SECRET_PARAMETER.sub(r"\1***", _USER_AND_PASSWORD.sub("***@", text))
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import quote
 
+from rl_service.credentials import redact
 from rl_service.errors import InputError
-from rl_service.store.location import redact
 
 ARTIFACTS = "mlflow_artifacts"
 # Each table that holds absolute paths, with its key and that column.

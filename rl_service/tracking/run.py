@@ -7,10 +7,9 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from rl_service.spec.trial import digest
+from rl_service.credentials import redact
 from rl_service.store.folder import Row, Status, TrialFolder
-from rl_service.store.location import redact
-from rl_service.tracking.artifacts import send_files
+from rl_service.tracking.artifacts import fingerprint, send_files
 from rl_service.tracking.store import Tracking
 from rl_service.tracking.summary import drop_summary
 
@@ -69,7 +68,7 @@ class MirroredRun:
         state = "interrupted" if abandoned and status.state == "running" else status.state
         tags = flatten(status.settings) | {"state": state, "error": redact(status.error)[:5000]}
         tags |= {"superseded": json.dumps(superseded), "folder": str(self.folder.root)}
-        tags |= {"env_steps": str(int(rows[-1]["env_steps"]) if rows else -1), "mirrored": digest(rows)}
+        tags |= {"env_steps": str(int(rows[-1]["env_steps"]) if rows else -1), "mirrored": _digest(rows)}
         ended = int(self.record["created"] * 1000) + math.ceil(training_seconds(rows) * 1000)
         if self.is_hidden and superseded and tags.items() <= self.run.data.tags.items():
             return
@@ -117,7 +116,7 @@ class MirroredRun:
             return _points(rows)
         run_id, tags = self.run.info.run_id, self.run.data.tags
         sent = [row for row in rows if row["env_steps"] <= float(tags.get("env_steps", -1))]
-        if "mirrored" not in tags or tags["mirrored"] == digest(sent):
+        if "mirrored" not in tags or tags["mirrored"] == _digest(sent):
             return _points(rows[len(sent) :])
         history = (point for name in self.run.data.metrics for point in self.client.get_metric_history(run_id, name))
         shown = {_comparable((point.key, point.value, 0, point.step)) for point in history}
@@ -164,6 +163,10 @@ class MirroredRun:
             # `ui` also shows outputs that it cannot write to.
             with suppress(OSError):
                 self.folder.mlflow_link.write_json(link | {"run_ids": run_ids, "superseded": superseded})
+
+
+def _digest(rows: list[Row]) -> str:
+    return fingerprint({"rows": json.dumps(rows, sort_keys=True).encode()})
 
 
 def _points(rows: list[Row]) -> list[Point]:

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote
 
+from rl_service.credentials import redact
 from rl_service.errors import InputError
-from rl_service.store.location import Location, redact
+from rl_service.store.location import Location
 from rl_service.tracking import database
 
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
