@@ -2,22 +2,27 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from rl_service.credentials import redact
 from rl_service.errors import InputError
 from rl_service.launch.launcher import Destination, launch
 from rl_service.launch.session import cluster_address
 from rl_service.policy.frames import episode_frames, is_drawable
 from rl_service.policy.video import VIDEO_SUFFIXES, rendering_faults, short_video, wants_video, write_video
 from rl_service.report.results import read_results, require_results
-from rl_service.spec.load import Options, load_experiments
+from rl_service.spec.load import Options
+from rl_service.spec.recipe import changed_surroundings
 from rl_service.spec.trial import Experiment
-from rl_service.store.location import Location, redact
+from rl_service.store.location import Location
+from rl_service.store.names import load_for
 from rl_service.store.output import find_run, output_location, trial_folders
+from rl_service.store.standing import standing
 from rl_service.tracking.store import Tracking
 from rl_service.tracking.summary import attach_summary
 
@@ -43,7 +48,7 @@ def tune(
     num_cpus: int | None = None,
 ) -> pd.DataFrame:
     """Runs or resumes a spec, and returns its `results`. A trial that fails shows in the column `state`."""
-    experiments = load_experiments([spec], Options(profile, set, variants, smoke))
+    experiments = load_for(output_location(output), [spec], Options(profile, set, variants, smoke))
     destination = Destination(os.fspath(output) if output else None, tracking_uri, address, num_cpus)
     if tune_experiments(experiments, destination, fresh) > _EXIT_CODES_OF_SIGNALS:
         raise KeyboardInterrupt
@@ -60,9 +65,11 @@ def results(
     output: PathLike | None = None,
 ) -> pd.DataFrame:
     """One row for each trial: its variant, seed, grid point, state and folder, and its final metrics if it finished."""
-    [experiment] = load_experiments([spec], Options(profile, set, variants, smoke, check=False))
+    [experiment] = load_for(output_location(output), [spec], Options(profile, set, variants, smoke, check=False))
     found = read_results(output_location(output), experiment)
     require_results(output_location(output), found)
+    for note in found.caveats:
+        warnings.warn(note, stacklevel=2)
     return found.frame()
 
 
@@ -83,6 +90,9 @@ def load_policy(
     overrides = dict(reward_overrides or {})
     if skill is not None:
         overrides["diayn"] = overrides.get("diayn", {}) | {"skill": skill}
+    trial = folder.trial()
+    if changes := changed_surroundings(trial.recipe, trial.inputs, trial.settings.env):
+        raise InputError(f"the env that {trial.name} trained in cannot be rebuilt here: {'; '.join(changes)}")
     return Policy(load_run(folder, step, overrides), explore, seed)
 
 
@@ -216,7 +226,7 @@ def _warn_if_videos_will_fail(experiments: list[Experiment], output: Location, f
         trial
         for experiment in experiments
         for trial, folder in trial_folders(output, experiment, fresh or experiment.smoke)
-        if wants_video(trial) and not folder.status().completes(trial)
+        if wants_video(trial) and not standing(trial, folder).is_complete
     ]
     for fault in rendering_faults(pending):
         print(

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rl_service.credentials import redact
 from rl_service.errors import InputError
 
 
@@ -78,10 +79,12 @@ def _ui(arguments: argparse.Namespace) -> int:
 
 
 def _experiments(arguments: argparse.Namespace, check: bool = True) -> Any:
-    from rl_service.spec.load import Options, load_experiments
+    from rl_service.spec.load import Options
+    from rl_service.store.names import load_for
+    from rl_service.store.output import output_location
 
     options = Options(arguments.profile, arguments.set, arguments.variant, arguments.smoke, check)
-    return load_experiments(arguments.specs, options)
+    return load_for(output_location(arguments.output), arguments.specs, options)
 
 
 def _positive(text: str) -> int:
@@ -184,7 +187,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return arguments.run_command(arguments)
     except InputError as error:
-        print(f"rl-service: {error}", file=sys.stderr)
+        print(redact(f"rl-service: {error}"), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

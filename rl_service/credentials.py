@@ -15,10 +15,11 @@ _SECRET_PARAMETER = re.compile(
 _INLINE_SECRET = re.compile(r"\b((?:password|passwd|pwd)=|Bearer )[^&;\s\"']+", re.I)
 _REFERENCE = re.compile(r"\$\{env:([A-Za-z_]\w*)\}")
 _CREDENTIAL_NAME = re.compile(
-    r"(password|passwd|passphrase|(^|_)(pwd|pass|auth|pat)|secret|credentials?|authori[sz]ation|bearer|cookie"
-    r"|(?<!start_)(?<!end_)(?<!stop_)(?<!pad_)(?<!eos_)(?<!bos_)(?<!mask_)token"
-    r"|(api|app|access|account|auth|client|secret|private|license|licence|subscription|service)_?key(_?id)?)s?$"
+    r"(password|passwd|passphrase|(^|db_|user_|admin_)pass|(^|_)(pwd|auth|pat|cookie)|secret|credentials?"
+    r"|authori[sz]ation|bearer|(?<!start_)(?<!end_)(?<!stop_)(?<!pad_)(?<!eos_)(?<!bos_)(?<!mask_)token"
+    r"|(api|app|access|account|auth|client|secret|private|license|licence|subscription|service)_?key(_?id|s)?)$"
 )
+_NO_SECRETS = {"", "none", "null", "true", "false", "basic", "default"}
 # A shorter one would be found inside ordinary words and numbers.
 _SHORTEST_HIDDEN = 4
 _known: set[str] = set()
@@ -71,7 +72,7 @@ def conceal(settings: Any, path: KeyPath = ()) -> Any:
             return value
         if isinstance(value, str) and (names := _REFERENCE.findall(value)) and not _holds_a_password(value):
             return Secret(value, _expand(path, value), False) if all(name in os.environ for name in names) else value
-        if not _is_credential(path, value):
+        if not is_credential(path, value):
             return value
         _remember(value)
         name = re.sub(r"\W", "_", "_".join(map(str, path)), flags=re.ASCII).upper()
@@ -125,15 +126,15 @@ def _holds_a_password(text: str) -> bool:
     return _without_uri_credentials(text) != text
 
 
-def _is_credential(path: KeyPath, value: Any) -> bool:
+def is_credential(path: KeyPath, value: Any) -> bool:
     if isinstance(value, str):
-        return bool(value) and (any(map(names_a_credential, path)) or _holds_a_password(value))
+        return value.lower() not in _NO_SECRETS and (any(map(names_a_credential, path)) or _holds_a_password(value))
     return type(value) is int and bool(path) and str(path[-1]).lower().endswith(("password", "passwd"))
 
 
 def _is_private(path: KeyPath, text: str) -> bool:
     """Whether the references in the text stand for credentials."""
-    return _is_credential(path, _REFERENCE.sub("x", text)) or all(map(names_a_credential, _REFERENCE.findall(text)))
+    return is_credential(path, _REFERENCE.sub("x", text)) or all(map(names_a_credential, _REFERENCE.findall(text)))
 
 
 def _expand(path: KeyPath, value: Any) -> Any:

@@ -1,8 +1,11 @@
 """The faults that users are told about in a line or two, without a traceback."""
 
 import difflib
+import os
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from unittest import mock
 
 type KeyPath = tuple[str | int, ...]
 
@@ -38,6 +41,23 @@ def exit_as_error(error: SystemExit, who: str) -> BaseException:
         return error
     file = frame.f_code.co_filename.rpartition("/")[2]
     return RuntimeError(f"{who} called sys.exit({error.code!r}) in {file}, line {line}")
+
+
+@contextmanager
+def exits_as_errors() -> Iterator[None]:
+    """Around a user's code in the command's own process, which must not end as if all had gone well."""
+    pid, real_exit = os.getpid(), os._exit
+
+    def refuse(code: int) -> None:
+        if os.getpid() != pid:
+            real_exit(code)
+        raise SettingError((), f"a plug-in called os._exit({code})")
+
+    try:
+        with mock.patch.object(os, "_exit", refuse):
+            yield
+    except SystemExit as error:
+        raise SettingError((), str(exit_as_error(error, "a plug-in"))) from error
 
 
 def suggest(name: object, choices: Iterable[str]) -> str:

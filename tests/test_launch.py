@@ -127,7 +127,7 @@ def test_sigterm_stops_with_a_checkpoint_and_says_how_to_resume(lab):
     text = command.finish(128 + signal.SIGTERM)
     assert not lab.processes() and not noise_in(text)
     assert "1 interrupted" in text and "1 waiting" in text and "To resume" in text
-    assert lab.checkpointed() and [run.info.status for run in lab.runs()] == ["KILLED"]
+    assert lab.checkpointed() and sorted(run.info.status for run in lab.runs()) == ["KILLED", "SCHEDULED"]
 
 
 @pytest.mark.slow

@@ -9,11 +9,13 @@ from rl_service.api import report_experiments
 from rl_service.errors import InputError
 from rl_service.report.build import build_report
 from rl_service.report.claims import judge_claims
+from rl_service.report.tables import episodes_table
 from rl_service.spec.load import Options, load_experiments
 from rl_service.tracking.store import Tracking
 from tests.recorded import METRIC, Recorded
 
 TWO_ARMS = {"seeds": 3, "variants": {"ours": {}, "theirs": {}}}
+ROUNDS_OF_64 = {"name": "ppo", "train_batch_size": 64}
 LR_GRID = {"name": "ppo", "lr": {"grid_search": [0.001, 0.01, 0.1]}}
 
 
@@ -40,7 +42,9 @@ def test_final_values_list_each_seed_with_the_right_interval(tmp_path):
 
 
 def test_trials_that_did_not_finish_are_named_and_not_averaged(tmp_path):
-    recorded = Recorded(tmp_path, seeds=7, claims=[{"metric": METRIC, "above": 0}]).finals("default", [1, 3])
+    recorded = Recorded(tmp_path, seeds=7, claims=[{"metric": METRIC, "above": 0}], scheduler={}).finals(
+        "default", [1, 3]
+    )
     recorded.log("default/seed=2", {50: 900}, "failed", "ValueError: out of fuel")
     recorded.log("default/seed=3", {50: 900}, "stopped early")
     recorded.log("default/seed=4", {50: 900}, "interrupted")
@@ -54,11 +58,41 @@ def test_trials_that_did_not_finish_are_named_and_not_averaged(tmp_path):
     assert [verdict.outcome for verdict in report.verdicts] == ["no data"]
 
 
-def test_values_are_read_at_the_specs_own_stop(tmp_path):
-    recorded = Recorded(tmp_path)
-    recorded.log("default/seed=0", {64: 1, 104: {"loss/value": 5}, 128: 2, 256: 3})
+def test_values_are_read_where_a_run_with_this_stop_ends(tmp_path):
+    recorded = Recorded(tmp_path, algorithm=ROUNDS_OF_64)
+    recorded.log("default/seed=0", {64: {METRIC: 1, "eval/old": 7}, 128: 2, 256: 3})
     [result] = recorded.results().trials
-    assert (result.value(METRIC), result.value("loss/value")) == (2, 5)
+    assert (result.env_steps, result.value(METRIC), result.value("eval/old")) == (128, 2, None)
+
+
+@pytest.mark.parametrize("claim", [{}, {"by_env_steps": 200}, {"metric": "eval/time"}])
+def test_a_value_from_another_step_settles_no_claim(tmp_path, claim):
+    stop = {"env_steps": 256 if claim else 128}
+    recorded = Recorded(tmp_path, algorithm=ROUNDS_OF_64, stop=stop, claims=[{"metric": METRIC, "above": 0} | claim])
+    recorded.log("default/seed=0", {64: {METRIC: 1, "eval/time": 1}, 256: 3})
+    assert verdict_of(recorded).outcome == "no data"
+
+
+def test_a_metric_of_some_episodes_says_how_many(tmp_path):
+    recorded = Recorded(tmp_path, seeds=2, claims=[{"metric": "eval/time", "below": 5}])
+    recorded.log("default/seed=0", {100: {"eval/time": 2, "episodes_with/eval/time": 3}})
+    recorded.log("default/seed=1", {100: {"eval/time": 4}})
+    report = build_report(recorded.results())
+    assert list(table(report, "final_values.csv")["over"]) == ["13 of 20 episodes"]
+    assert report.text.count("13 of 20 episodes") == 2
+
+
+def test_the_interval_of_a_rate_stays_within_0_and_1(tmp_path):
+    report = build_report(Recorded(tmp_path, seeds=3).finals("default", [0.2, 1, 0.9]).results())
+    assert list(table(report, "final_values.csv").loc[0, ["low", "high"]]) == [0, 1]
+
+
+def test_the_table_of_episodes_counts_them_and_gives_a_share_wilsons_interval():
+    episodes = pd.DataFrame({"success": [1.0] * 9 + [0.0], "time": [3.0] * 9 + [math.nan]})
+    episodes.attrs = {"run": "r", "explore": False}
+    success, time = episodes_table(episodes).rows
+    # (0.9 + z^2 / 20 -+ z sqrt(0.009 + z^2 / 400)) / (1 + z^2 / 10), with z = 1.96.
+    assert (success[2], success[-1], time[-1]) == ("[0.5958, 0.9821]", "10 of 10", "9 of 10")
 
 
 def test_a_step_logged_twice_has_one_value(tmp_path):

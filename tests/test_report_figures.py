@@ -26,14 +26,11 @@ def data_behind(recorded):
     return pd.read_csv(io.BytesIO(files[name]))
 
 
-def test_seeds_that_log_at_different_steps_are_interpolated(tmp_path):
+def test_seeds_are_averaged_only_at_steps_where_each_was_measured(tmp_path):
     recorded = Recorded(tmp_path, seeds=2, figures=[{"curves": METRIC}])
-    recorded.log("default/seed=0", {10: 1, 100: 10})
+    recorded.log("default/seed=0", {10: 1, 60: 6, 100: 10})
     recorded.log("default/seed=1", {20: 4, 60: 4, 100: 4})
-    data = data_behind(recorded)
-    assert data[["env_steps", "mean", "stderr"]].to_numpy() == pytest.approx(
-        np.array([[20, 3, 1], [60, 5, 1], [100, 7, 3]])
-    )
+    assert data_behind(recorded)[["env_steps", "mean", "stderr"]].to_numpy().tolist() == [[60, 5, 1], [100, 7, 3]]
 
 
 def test_a_control_with_a_token_budget_is_a_level_and_pretraining_shifts_a_curve(tmp_path):

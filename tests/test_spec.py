@@ -100,6 +100,9 @@ def test_bad_options(options, message):
         ("algorithm:\n  name: ppo", "algorithm:\n  name:\xa0ppo", "no-break space"),
         ("1e-3", ".nan", "spec.yaml:4: algorithm.lr"),
         ("1e-3", "[[5, 1], [0, 2]]", "spec.yaml:4: .*rising steps"),
+        ("1e-3", "[[0, 1e-2], [1.0, 0]]", "spec.yaml:4: algorithm.lr: .*not shares of the budget"),
+        ("1e-3", "[[0, 1e-2], [0.5, 0]]", "not shares of the budget"),
+        ("CartPole-v1", "CartPole-v1, kwargs: {a: !!set {1}}", "spec.yaml:1: !!set cannot be stored"),
         ("lr: 1e-3", "gamma: 1.5", "spec.yaml:4: algorithm.gamma: .*less than or equal to 1"),
         ("lr: 1e-3", "activation: tan", "Did you mean 'tanh'"),
         ("2e5", "2.5", "spec.yaml:5: stop.env_steps"),
@@ -186,19 +189,7 @@ def test_identity_follows_only_what_changes_learning():
 
 
 def test_identity_is_stable_across_releases():
-    assert identity(BASE) == "061db93bad6f"
-
-
-def test_identity_covers_plugins_and_the_files_they_import(tmp_path):
-    (tmp_path / "mine.py").write_text("from helper import Buttons as Mine")
-    identities = set()
-    file = write_spec(tmp_path, BASE.replace("CartPole-v1", "'mine.py:Mine'"))
-    for comment in ("", "# changed"):
-        (tmp_path / "helper.py").write_text(f"from toys import Buttons {comment}")
-        [trial] = load_experiments([file], Options())[0].trials
-        identities.add(trial.identity)
-        assert sorted(trial.files) == ["helper.py", "mine.py", "toys.py"]
-    assert len(identities) == 2
+    assert identity(BASE) == "fa8ae2918312"
 
 
 def test_random_search_draws_the_same_points_when_more_are_asked_for():

@@ -6,10 +6,11 @@ import uuid
 from collections.abc import Callable
 
 from rl_service import ray_internals
+from rl_service.credentials import redact
 from rl_service.errors import InputError
 from rl_service.launch import fit
 from rl_service.spec.trial import Trial
-from rl_service.store.location import Location, redact
+from rl_service.store.location import Location
 from rl_service.store.probe import fault_in_sharing
 
 _WAIT_VARIABLE = "RL_SERVICE_WAIT_FOR_NODES_S"

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import psutil
 
+from rl_service.credentials import redact
 from rl_service.errors import InputError
 from rl_service.spec.needs import needs_of
 from rl_service.spec.trial import Trial
-from rl_service.store.location import redact
 
 type Bundles = list[dict[str, float]]
 _GIB = 2**30

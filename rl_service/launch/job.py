@@ -3,9 +3,10 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
+from rl_service.credentials import redact
 from rl_service.spec.trial import Experiment, Trial
 from rl_service.store.folder import State, TrialFolder
-from rl_service.store.location import redact
+from rl_service.store.standing import standing
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Job:
         return scheduler.metric if scheduler and not self.experiment.smoke else None
 
     def is_complete(self) -> bool:
-        return self.folder.status().completes(self.trial)
+        return standing(self.trial, self.folder).is_complete
 
     def mark(self, state: State, error: str = "") -> None:
         """A full disk must not end the other trials. A trial left unmarked counts as unfinished."""

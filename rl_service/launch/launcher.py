@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from threading import Event
 
+from rl_service.credentials import redact
 from rl_service.errors import InputError
 from rl_service.launch import fit
 from rl_service.launch.cluster import NodeWatch, check_nodes_share, refuse_disposable_results
@@ -17,9 +18,12 @@ from rl_service.launch.signals import StopRequest
 from rl_service.launch.warm_start import WarmStarts
 from rl_service.spec.trial import Experiment
 from rl_service.store.lease import lease
-from rl_service.store.location import Location, redact
+from rl_service.store.lineage import describe_set_aside, superseded
+from rl_service.store.location import Location
+from rl_service.store.names import claim_name, describe_renaming
 from rl_service.store.output import output_location, trial_folders
 from rl_service.store.probe import fault_in_writing
+from rl_service.store.standing import standing
 from rl_service.tracking.mirror import Mirror
 from rl_service.tracking.store import Tracking
 
@@ -45,7 +49,10 @@ def launch(experiments: list[Experiment], destination: Destination, fresh: bool 
     if address and destination.num_cpus:
         raise InputError(f"--num-cpus sizes an embedded Ray, and has no effect on the cluster at {address}")
     jobs = _jobs_of(experiments, output, fresh)
-    pending = [job for job in jobs if not job.is_complete()]
+    pending: list[Job] = []
+    complete: list[Job] = []
+    for job in jobs:
+        (complete if job.is_complete() else pending).append(job)
     if not address:
         fit.check_fit([job.trial for job in pending], [fit.this_machine(destination.num_cpus)])
     starts = WarmStarts(pending, output)
@@ -55,18 +62,18 @@ def launch(experiments: list[Experiment], destination: Destination, fresh: bool 
     mirror = Mirror(tracking)
     with lease(output, [job.trial for job in jobs]), StopRequest() as stop:
         for experiment in experiments:
-            print(describe_arms(experiment), flush=True)
-        _say_what_is_skipped([job for job in jobs if job.is_complete()])
+            _introduce(experiment, output, fresh)
+        _keep(complete)
         try:
             if pending:
                 _run(jobs, starts, address, destination.num_cpus, mirror, stop.event)
         finally:
-            _settle(jobs, mirror)
+            _settle(jobs, output, mirror)
             mirrored = mirror.close(_MLFLOW_PATIENCE_WHEN_STOPPED_S if stop.signal else None)
     _summarise(jobs, output, stop)
     if not mirrored:
         print(f"MLflow at {tracking} is behind ({mirror.error}). Nothing is lost: run again to catch it up.")
-    print(f"Dashboard: {_dashboard(tracking, destination)}")
+    print(f"Dashboard: {mirror.page() if tracking.is_server else _ui_command(tracking, destination)}")
     return 128 + stop.signal if stop.signal else int(not all(job.is_complete() for job in jobs))
 
 
@@ -93,8 +100,10 @@ def _run(
             nodes.check_fit(trials)
             check_nodes_share(starts.output)
         for job in starts.pending:
-            if not stop.is_set() and not job.folder.exists():
-                job.folder.create(job.trial)
+            if not stop.is_set():
+                _queue(job)
+                mirror.notify(job.experiment, job.folder)
+        _hide_superseded(jobs, starts.output, mirror)
         mirror.start()
         most_at_once = None if nodes else fit.most_at_once(trials, machine)
         driver = Driver(progress, mirror, Halving(jobs), stop, nodes, most_at_once)
@@ -103,41 +112,61 @@ def _run(
                 run_jobs(ready, driver)
 
 
-def _settle(jobs: list[Job], mirror: Mirror) -> None:
-    """Trials that earlier runs finished are mirrored too, in case MLflow was down then."""
-    for job in jobs:
-        state = job.folder.status().state
-        if state == "running":
-            job.mark("interrupted")
-        if state != "waiting":
-            mirror.notify(job.experiment, job.folder)
+def _introduce(experiment: Experiment, output: Location, fresh: bool) -> None:
+    claim_name(output, experiment)
+    set_aside = [] if fresh or experiment.smoke else describe_set_aside(superseded(output, experiment))
+    notes = [*describe_renaming(output, experiment), *set_aside]
+    print(describe_arms(experiment), *(f"  {note}" for note in notes), sep="\n", flush=True)
 
 
-def _say_what_is_skipped(complete: list[Job]) -> None:
+def _keep(complete: list[Job]) -> None:
     if complete:
         print(f"{len(complete)} trials had finished already. --fresh runs them anew.", flush=True)
     for job in complete:
-        if job.folder.status().settings["evaluation"] != job.trial.settings.evaluation.model_dump(mode="json"):
-            print(f"{job.label} keeps its earlier evaluation settings. Use `rl-service evaluate` or --fresh.")
+        job.folder.upgrade(job.trial)
+        found = standing(job.trial, job.folder)
+        # An extension that got nowhere is no longer wanted.
+        if found.state == "finished" and found.status.state != "finished" and not found.is_past:
+            (job.folder.artifacts / "error.txt").delete()
+            job.mark("finished")
+
+
+def _queue(job: Job) -> None:
+    if not job.folder.exists():
+        job.folder.create(job.trial)
+        return
+    job.folder.upgrade(job.trial)
+    (job.folder.artifacts / "error.txt").delete()
+    job.folder.set_state(job.trial, "waiting")
+
+
+def _hide_superseded(jobs: list[Job], output: Location, mirror: Mirror) -> None:
+    for experiment in {job.experiment.name: job.experiment for job in jobs}.values():
+        for entry in superseded(output, experiment):
+            mirror.notify(experiment, entry.folder, superseded=True)
+
+
+def _settle(jobs: list[Job], output: Location, mirror: Mirror) -> None:
+    """Trials that earlier runs finished are mirrored too, in case MLflow was down then."""
+    for job in jobs:
+        if job.folder.status().state == "running":
+            job.mark("interrupted")
+        mirror.notify(job.experiment, job.folder)
+    _hide_superseded(jobs, output, mirror)
 
 
 def _summarise(jobs: list[Job], output: Location, stop: StopRequest) -> None:
-    statuses = [job.folder.status() for job in jobs]
-    for job, status in zip(jobs, statuses, strict=True):
-        if status.state == "failed":
-            print(f"{job.label} failed: {status.error}\n  Details: {job.folder.root}")
-    states = Counter(
-        "waiting" if status.state == "finished" and not status.completes(job.trial) else status.state
-        for job, status in zip(jobs, statuses, strict=True)
-    )
+    standings = [standing(job.trial, job.folder) for job in jobs]
+    for job, found in zip(jobs, standings, strict=True):
+        if found.state == "failed":
+            print(f"{job.label} failed: {found.status.error}\n  Details: {job.folder.root}")
+    states = Counter(found.state for found in standings)
     print(f"Trials: {', '.join(f'{count} {state}' for state, count in states.items())}. Results: {output}")
     if stop.signal:
         print("Stopped. To resume, run the same command again, without --fresh.")
 
 
-def _dashboard(tracking: Tracking, destination: Destination) -> str:
-    if tracking.is_server:
-        return str(tracking)
+def _ui_command(tracking: Tracking, destination: Destination) -> str:
     options = ["--output", str(tracking.output)] if destination.output else []
     options += ["--tracking-uri", str(tracking)] if destination.tracking_uri else []
     return shlex.join(["rl-service", "ui", *options])

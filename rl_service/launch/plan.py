@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 
+from rl_service.credentials import redact
 from rl_service.launch import fit
 from rl_service.launch.halving import check_scheduler
 from rl_service.spec.needs import needs_of
 from rl_service.spec.trial import Experiment, Trial
-from rl_service.store.location import Location, redact
+from rl_service.store.location import Location
 from rl_service.store.output import trial_folders
+from rl_service.store.standing import standing
 
 _MOST_ARMS_SHOWN = 40
 
@@ -43,6 +45,6 @@ def validate(experiments: list[Experiment], output: Location, num_cpus: int | No
         if not on_cluster:
             fit.check_fit(experiment.trials, [fit.this_machine(num_cpus)])
         print(describe_arms(experiment, with_needs=True))
-        finished = sum(folder.status().completes(trial) for trial, folder in trial_folders(output, experiment))
+        finished = sum(standing(trial, folder).is_complete for trial, folder in trial_folders(output, experiment))
         if finished and not experiment.smoke:
             print(f"  {finished} of them have finished in {output}")

@@ -1,5 +1,6 @@
 """Joins a Ray cluster, or starts an embedded one that stays on loopback and leaves nothing behind."""
 
+import gc
 import logging
 import os
 import secrets
@@ -15,8 +16,8 @@ from typing import IO, Any
 import psutil
 
 from rl_service import ray_internals
+from rl_service.credentials import redact
 from rl_service.errors import InputError
-from rl_service.store.location import redact
 
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
 # The second read ends when this process does, even by SIGKILL. Ray then follows in a moment, but for its agents,
@@ -88,7 +89,7 @@ def _joined(address: str) -> Iterator[None]:
             raise InputError(redact(f"cannot join the Ray cluster at {address}: {cause:.300}")) from error
         yield
     finally:
-        ray.shutdown()
+        _shut_down()
 
 
 @contextmanager
@@ -99,7 +100,12 @@ def _embedded(num_cpus: int | None) -> Iterator[None]:
         earlier, daemons = set(psutil.Process().children()), set()
         try:
             # Workers are killed rather than asked to leave, so their temporary files must go where Ray's do.
-            with set_environment({"TMPDIR": scratch}), ray_internals.clean_init(), ray_internals.bare_head():
+            with (
+                set_environment({"TMPDIR": scratch}),
+                ray_internals.sheltered_daemons(),
+                ray_internals.clean_init(),
+                ray_internals.bare_head(),
+            ):
                 ray.init("local", num_cpus=num_cpus, include_dashboard=False, _temp_dir=scratch, **_QUIET)
             daemons = set(psutil.Process().children()) - earlier
             # No worker has started yet, so the daemons' children are the agents, which live as long as Ray does.
@@ -107,8 +113,23 @@ def _embedded(num_cpus: int | None) -> Iterator[None]:
             yield
         finally:
             ours = _with_descendants(daemons or set(psutil.Process().children()) - earlier)
-            ray.shutdown()
+            _shut_down()
             _kill(ours)
+
+
+def _shut_down() -> None:
+    """Ray exits the process if any thread lets go of one of its objects while it shuts down.
+
+    Tune leaves such objects in reference cycles, and any busy thread, such as MLflow's, may start the collector.
+    """
+    import ray
+
+    gc.collect()
+    with ExitStack() as stack:
+        if gc.isenabled():
+            gc.disable()
+            stack.callback(gc.enable)
+        ray.shutdown()
 
 
 @contextmanager

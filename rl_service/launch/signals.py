@@ -2,15 +2,18 @@
 
 import signal
 import threading
+import time
 from typing import Any
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# `timeout` signals its command and then the whole group, and systemd follows SIGTERM with SIGHUP.
+_ECHO_S = 1.0
 
 
 class StopRequest:
     def __init__(self) -> None:
         self.event = threading.Event()
-        self.signal = 0
+        self.signal, self._asked = 0, 0.0
 
     def __enter__(self) -> StopRequest:
         on_main_thread = threading.current_thread() is threading.main_thread()
@@ -26,7 +29,8 @@ class StopRequest:
             signal.signal(number, handler)
 
     def _handle(self, number: int, frame: Any) -> None:
-        if self.signal:
+        if not self.signal:
+            self.signal, self._asked = number, time.monotonic()
+            self.event.set()
+        elif time.monotonic() > self._asked + _ECHO_S:
             raise KeyboardInterrupt
-        self.signal = number
-        self.event.set()

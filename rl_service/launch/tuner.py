@@ -11,6 +11,7 @@ from typing import Any
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 
+from rl_service.credentials import redact
 from rl_service.launch import fit
 from rl_service.launch.cluster import NodeWatch
 from rl_service.launch.halving import Halving
@@ -18,11 +19,12 @@ from rl_service.launch.job import Job
 from rl_service.launch.progress import Progress
 from rl_service.launch.session import set_environment
 from rl_service.store.checkpoints import Checkpoints
-from rl_service.store.location import redact
 from rl_service.tracking.mirror import Mirror
 from rl_service.trial.trainable import Ticket, TrialTrainable
 
 _RETRIES_PER_CHECKPOINT = 3
+_LOST = "its process or node was lost"
+_WAYS_TO_BE_LOST = ". A crash, os._exit, too little memory, or native code that outlasts env.step_timeout_s does that."
 # The folders are the record, and signals and the screen are ours to handle.
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -87,7 +89,8 @@ class _Reporter(_Hook, tune.Callback):
                 self.driver.progress.say(f"  It never logged {job.ranked_by}, so the scheduler could not rank it.")
 
     def on_trial_error(self, trial: Any, **info: Any) -> None:
-        self._end(self._job(trial), "failed", f"after {trial.num_failures} tries: {_cause(trial):.500}")
+        advice = _WAYS_TO_BE_LOST if _cause(trial) == _LOST else ""
+        self._end(self._job(trial), "failed", f"after {trial.num_failures} tries: {_cause(trial):.500}{advice}")
 
     def _end(self, job: Job, state: Any, error: str = "") -> None:
         if state != "finished":
@@ -116,7 +119,7 @@ def _cause(trial: Any) -> str:
     error = trial.get_error()
     cause = getattr(error, "cause", None)
     if cause is None and "actor" in type(error).__name__.lower():
-        return "its process or node was lost"
+        return _LOST
     return redact(f"{type(cause or error).__name__}: {' '.join(str(cause or error).split())}")
 
 
@@ -149,6 +152,11 @@ class _StopWhenAsked(_Hook, tune.Stopper):
         return self.driver.stop.is_set()
 
 
+def _leaves_no_trace(job: Job) -> bool:
+    """A user's code may keep state anywhere in its process, and one fault on a GPU spoils the process for good."""
+    return not job.trial.has_foreign_code and not job.trial.settings.resources.num_gpus_per_learner
+
+
 def run_jobs(jobs: list[Job], driver: Driver) -> None:
     tickets = [
         Ticket(i, job, fit.bundles_with_memory(job.trial) if driver.nodes else job.trial.settings.resources.bundles())
@@ -163,7 +171,7 @@ def run_jobs(jobs: list[Job], driver: Driver) -> None:
             TrialTrainable,
             param_space={"ticket": tune.grid_search(tickets)},
             tune_config=tune.TuneConfig(
-                reuse_actors=True,
+                reuse_actors=all(map(_leaves_no_trace, jobs)),
                 scheduler=_Scheduler(jobs, driver),
                 max_concurrent_trials=driver.most_at_once,
                 trial_dirname_creator=lambda trial: trial.trial_id,

@@ -12,6 +12,7 @@ from rl_service.store.checkpoints import Snapshots
 from rl_service.store.folder import TrialFolder
 from rl_service.store.location import Location
 from rl_service.store.output import find_run, trial_folders
+from rl_service.store.standing import standing
 
 
 class WarmStarts:
@@ -35,13 +36,14 @@ class WarmStarts:
         folder, source = self.sources.get(job.trial.identity), job.trial.source
         if folder is None:
             return True
-        if source and not folder.status().completes(source):
+        if source and standing(source, folder).last_step is None:
             job.folder.set_state(
                 job.trial, "failed", error=f"it starts from {source.spec}: {source.name}, which did not finish"
             )
             return False
         step, weights = Snapshots(folder).load(self._step(job, folder))
         carried = self._carried[job.trial.spec, job.trial.arm]
+        job.folder.note_source(folder, step)
         Snapshots(job.folder, "start").save(step, {name: weights[name] for name in carried})
         return True
 
@@ -53,7 +55,7 @@ class WarmStarts:
         start, source = job.trial.settings.start_from, job.trial.source
         if source is None:
             return start and start.step  # type: ignore[return-value]
-        return next((step for step in Snapshots(folder).steps() if step >= (source.settings.stop.env_steps or 0)), None)
+        return standing(source, folder).last_step
 
     def _find_source(self, job: Job) -> TrialFolder:
         start, source = job.trial.settings.start_from, job.trial.source
@@ -67,7 +69,7 @@ class WarmStarts:
                 folder = self.by_identity[source.identity].folder
             else:
                 [(_, folder)] = trial_folders(self.output, Experiment(source.spec, Overview(), [source], source.smoke))
-                if not folder.status().completes(source):
+                if standing(source, folder).last_step is None:
                     raise InputError(
                         f"{source.spec}: {source.name} has not finished in {self.output}. Name that spec too."
                     )

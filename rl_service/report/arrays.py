@@ -27,7 +27,7 @@ _MOST_IN_A_LEGEND = 10
 def draw_arrays(settings: ArraysFigure, results: Results, arms: list[Arm]) -> Drawing:
     name, names, stored = settings.arrays, set(), {}
     for arm in arms:
-        everything = [result.folder.arrays() for result in arm.finished]
+        everything = [result.arrays() for result in arm.finished]
         names |= {key for arrays in everything for key in arrays}
         if seeds := [arrays[name] for arrays in everything if name in arrays]:
             stored[arm.label] = seeds

@@ -73,7 +73,7 @@ def build_report(results: Results) -> Report:
         data["claims"] = _claims_frame(verdicts)
     overview = {"trials": _tally([result.state for result in results.trials])}
     overview |= {"claims": f"{sum(v.outcome == 'holds' for v in verdicts)} of {len(verdicts)} hold"} if verdicts else {}
-    notes = _notes(experiment, verdicts)
+    notes = results.notes + _notes(experiment, verdicts)
 
     page = _template().render(
         experiment=experiment,
@@ -156,7 +156,8 @@ def _notes(experiment: Experiment, verdicts: list[Verdict]) -> list[str]:
 def _videos(results: Results) -> list[tuple[str, bytes]]:
     """Those of each arm's first finished seed, which is thus not picked for looking good."""
     arms = results.arms if len(results.arms) <= _MOST_VIDEOS else tables.rank(results, results.arms)
-    firsts = [arm.finished[0] for arm in arms if arm.finished]
+    # The video of a trial that went on past this budget shows a later policy.
+    firsts = [arm.finished[0] for arm in arms if arm.finished and not arm.finished[0].is_past]
     files = [(first.trial.name, file) for first in firsts for file in first.folder.artifacts.children()]
     videos = [(name, file) for name, file in files if file.name.endswith(".mp4")]
     return [(name, file.read_bytes()) for name, file in videos[:_MOST_VIDEOS]]

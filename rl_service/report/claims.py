@@ -51,6 +51,8 @@ def _judge(claim: Claim, results: Results) -> Verdict:
 
     low, high = limit(claim.above, -math.inf), limit(claim.below, math.inf)
     evidence = [f"mean {text.number(own.mean, _DIGITS)}"]
+    if reported := arm.episodes_with(claim.metric, claim.by_env_steps):
+        evidence.append(f"reported by {reported}")
     if claim.seeds == "mean":
         holds = low <= own.mean <= high
     else:
@@ -73,8 +75,10 @@ def _measure(claim: Claim, arm: Arm) -> Estimate:
         raise NoData(f"{len(arm.finished)} of the {len(arm.results)} seeds of {arm.name} have finished")
     estimate = arm.estimate(claim.metric, claim.by_env_steps)
     if estimate is None or len(arm.values(claim.metric, claim.by_env_steps)) < len(arm.results):
-        when = f" by step {claim.by_env_steps:,}" if claim.by_env_steps else ""
-        raise NoData(f"not every seed of {arm.name} has logged '{claim.metric}'{when}")
+        is_early = claim.by_env_steps and any(claim.by_env_steps < result.env_steps for result in arm.finished)
+        when = f"in its last round up to step {claim.by_env_steps:,}" if is_early else "at its end"
+        advice = ". If the claim is newer than the trials, run them with --fresh" if is_early else ""
+        raise NoData(f"not every seed of {arm.name} measured '{claim.metric}' {when}{advice}")
     return estimate
 
 
@@ -91,7 +95,7 @@ def _pick_arm(claim: Claim, arms: list[Arm], is_subject: bool) -> Arm:
 def _setting(arm: Arm, path: str) -> Any:
     if path in arm.trial.point:
         return arm.trial.point[path]
-    value: Any = arm.trial.settings.model_dump(mode="json")
+    value: Any = arm.trial.settings.as_data()
     for key in path.split("."):
         value = value.get(key) if isinstance(value, dict) else None
     return value

@@ -1,5 +1,6 @@
 """Learning curves: each arm's mean over its finished seeds, in a band of one standard error."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,14 +27,18 @@ class Curve(NamedTuple):
 
 
 def mean_curve(arm: Arm, metric: str) -> Curve | None:
-    """Seeds may log at different steps. Each is interpolated, over the range that all of them cover."""
+    """At the steps where every seed was measured. With `stop.episodes` there are none, so seeds are interpolated."""
     results = [result for result in arm.finished if metric in result.series]
     if not results:
         return None
     series = [result.series[metric] for result in results]
-    start, end = max(s.steps[0] for s in series), min(s.steps[-1] for s in series)
-    steps = np.unique(np.concatenate([s.steps for s in series]))
-    steps = steps[(steps >= start) & (steps <= end)] if start <= end else steps[-1:]
+    if arm.trial.settings.stop.env_steps:
+        steps = functools.reduce(np.intersect1d, (s.steps for s in series))
+    else:
+        steps = np.unique(np.concatenate([s.steps for s in series]))
+        steps = steps[(steps >= max(s.steps[0] for s in series)) & (steps <= min(s.steps[-1] for s in series))]
+    if not len(steps):
+        return None
     steps = steps[np.linspace(0, len(steps) - 1, min(len(steps), _MOST_POINTS)).round().astype(int)]
     values = np.array([np.interp(steps, *s) for s in series])
     if len(values) > 1:
@@ -62,16 +67,19 @@ def draw_curves(settings: CurvesFigure, results: Results, arms: list[Arm]) -> Dr
             frames += _draw_unfinished(axis, arm, metric, settings, arm_colour, handles)
             if curve:
                 # An arm that stops after some episodes may take few steps because it does well.
-                is_short = (
-                    arm.trial.settings.stop.env_steps and curve.env_steps[-1] < _SHARE_BELOW_WHICH_LEVEL * longest
-                )
-                handles[arm.label] = (_draw_level if is_short else _draw_band)(axis, curve, arm_colour)
+                is_short = (arm.trial.settings.stop.env_steps or longest) < _SHARE_BELOW_WHICH_LEVEL * longest
+                if is_short and curve.env_steps[-1] < _SHARE_BELOW_WHICH_LEVEL * longest and arm.values(metric):
+                    handles[arm.label] = _draw_level(axis, curve, arm_colour)
+                else:
+                    handles[arm.label] = _draw_band(axis, curve, arm_colour, arm.is_rate(metric))
                 frames.append(pd.DataFrame({"metric": metric, "arm": arm.name, "state": "finished"} | curve._asdict()))
         _label_axes(axis, metric, settings.log_y)
     if not frames:
         raise NoData(f"none of its variants has logged {' or '.join(settings.curves)}")
     add_legend(figure, handles)
     caption = "Means over finished seeds, in bands of one standard error."
+    if any(arm.trial.settings.stop.episodes and len(arm.finished) > 1 for arm in shown):
+        caption += " Seeds that stop after a number of episodes are interpolated to common steps."
     if any(handle.get_linestyle() == "--" for handle in handles.values()):
         caption += " A dashed level is the final value of an arm with a much smaller budget."
     if any(handle.get_linestyle() == ":" for handle in handles.values()):
@@ -95,9 +103,10 @@ def _shifted(curve: Curve | None, env_steps: int) -> Curve | None:
     return curve._replace(env_steps=curve.env_steps + env_steps) if curve else None
 
 
-def _draw_band(axis: Axes, curve: Curve, line_colour: str) -> Line2D:
+def _draw_band(axis: Axes, curve: Curve, line_colour: str, is_rate: bool) -> Line2D:
     steps, mean, stderr = curve.env_steps, plottable(curve.mean), plottable(curve.stderr)
-    axis.fill_between(steps, mean - stderr, mean + stderr, color=line_colour, alpha=0.18, linewidth=0)
+    low, high = np.clip([mean - stderr, mean + stderr], *((0, 1) if is_rate else (-np.inf, np.inf)))
+    axis.fill_between(steps, low, high, color=line_colour, alpha=0.18, linewidth=0)
     return axis.plot(steps, mean, color=line_colour, marker="o" if len(steps) < 3 else "", markersize=4)[0]
 
 

@@ -1,7 +1,8 @@
 """What a spec's trials logged, read at the spec's own stop and grouped into arms."""
 
+import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,14 +10,18 @@ import numpy as np
 import pandas as pd
 
 from rl_service.errors import InputError, suggest
-from rl_service.report.statistics import Estimate, estimate_mean
+from rl_service.report.statistics import Estimate, estimate_mean, is_rate
 from rl_service.spec.trial import Experiment, Trial
 from rl_service.store.folder import Row, TrialFolder
+from rl_service.store.lineage import SetAside, describe_set_aside, superseded, with_earlier_behaviour
 from rl_service.store.location import Location
 from rl_service.store.output import experiment_root, trial_folders
+from rl_service.store.standing import standing
 
 STDERR_SUFFIX = "_stderr"
 """A trial that averages many runs logs `<metric>_stderr` beside each metric."""
+COUNT_PREFIX = "episodes_with/"
+"""A metric that only some episodes report has their number beside it."""
 _USUAL_METRIC = "eval/task_return"
 
 
@@ -28,9 +33,6 @@ class Series(NamedTuple):
     steps: np.ndarray
     values: np.ndarray
 
-    def first(self, count: int) -> Series:
-        return Series(self.steps[:count], self.values[:count])
-
 
 @dataclass(frozen=True)
 class TrialResult:
@@ -39,16 +41,25 @@ class TrialResult:
     state: str
     """`finished` only if the trial has used its present budget."""
     env_steps: int
+    """Where its result was measured, or else how far it has got."""
     error: str
     series: dict[str, Series]
+    is_past: bool = False
+    """Whether it was trained beyond its present budget."""
 
     def value(self, metric: str, by_env_steps: int | None = None) -> float | None:
-        """The last one, or the last one up to a step."""
+        """Measured at the trial's end, or in the last round up to a step. An older value never stands in."""
         if metric not in self.series:
             return None
         steps, values = self.series[metric]
-        count = len(steps) if by_env_steps is None else np.searchsorted(steps, by_env_steps, side="right")
-        return float(values[count - 1]) if count else None
+        if by_env_steps is None or by_env_steps >= self.env_steps:
+            found = values[steps == self.env_steps]
+        else:
+            found = values[(steps > by_env_steps - self.trial.steps_per_round) & (steps <= by_env_steps)]
+        return float(found[-1]) if len(found) else None
+
+    def arrays(self) -> dict[str, dict[str, np.ndarray]]:
+        return self.folder.arrays(self.env_steps if self.is_past else None)
 
 
 @dataclass(frozen=True)
@@ -84,11 +95,34 @@ class Arm:
             return Estimate(values[0], *self.values(metric + STDERR_SUFFIX, by_env_steps).values())
         return estimate_mean(values) if values else None
 
+    def is_rate(self, metric: str) -> bool:
+        logged = [
+            value for result in self.finished if metric in result.series for value in result.series[metric].values
+        ]
+        return is_rate(logged)
+
+    def episodes_with(self, metric: str, by_env_steps: int | None = None) -> str:
+        """Such as `3 of 20 episodes`, over its seeds. Empty if every episode reported the metric."""
+        counts = self.values(COUNT_PREFIX + metric, by_env_steps)
+        if not counts:
+            return ""
+        if not metric.startswith("eval/"):
+            return f"{sum(counts.values()):g} episodes"
+        each, seeds = self.trial.settings.evaluation.episodes, self.values(metric, by_env_steps)
+        return f"{sum(counts.get(seed, each) for seed in seeds):g} of {each * len(self.finished)} episodes"
+
 
 @dataclass(frozen=True)
 class Results:
     experiment: Experiment
     arms: list[Arm]
+    set_aside: list[SetAside] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+    """About arms whose trials ran with an earlier version."""
+
+    @property
+    def notes(self) -> list[str]:
+        return self.caveats + ([] if self.experiment.smoke else describe_set_aside(self.set_aside))
 
     @cached_property
     def trials(self) -> list[TrialResult]:
@@ -111,7 +145,8 @@ class Results:
         overview = self.experiment.overview
         named = [claim.metric for claim in overview.claims] + [m for f in overview.figures for m in f.metrics]
         known = [metric for metric in dict.fromkeys([*named, _USUAL_METRIC]) if metric in self.metrics]
-        return known or [m for m in self.metrics if not m.startswith("perf/") and not m.endswith(STDERR_SUFFIX)][:4]
+        others = (m for m in self.metrics if not m.startswith(("perf/", COUNT_PREFIX)))
+        return known or [m for m in others if not m.endswith(STDERR_SUFFIX)][:4]
 
     def require(self, metric: str) -> None:
         if metric not in self.metrics:
@@ -126,44 +161,50 @@ class Results:
             row |= trial.point | {"state": result.state, "env_steps": result.env_steps, "error": result.error}
             row["folder"] = str(result.folder.root)
             if result.state == "finished":
-                row |= {metric: result.value(metric) for metric in sorted(result.series)}
+                values = {metric: result.value(metric) for metric in sorted(result.series)}
+                row |= {metric: math.nan if value is None else value for metric, value in values.items()}
             rows.append(row)
         return pd.DataFrame(rows)
 
 
 def read_results(output: Location, experiment: Experiment) -> Results:
+    experiment, caveats = with_earlier_behaviour(output, experiment)
     arms = defaultdict(list)
     for trial, folder in trial_folders(output, experiment):
         # Not by name, in which numbers are rounded.
         arms[trial.variant, repr(trial.point)].append(_read_trial(trial, folder))
-    return Results(experiment, [Arm(results[0].trial.arm, results) for results in arms.values()])
+    grouped = [Arm(results[0].trial.arm, results) for results in arms.values()]
+    return Results(experiment, grouped, superseded(output, experiment), caveats)
 
 
 def require_results(output: Location, results: Results) -> None:
     if any(result.series or result.state == "failed" for result in results.trials):
         return
+    if any(entry.learns_the_same for entry in results.set_aside):
+        return
     problem = f"{results.experiment.name} has no results yet in {output}. Run `rl-service tune` first."
     if experiment_root(output, results.experiment).children():
-        raise InputError(f"{problem} The trials there may have had other settings: give the same --profile and --set.")
+        advice = "If the trials there were meant, give the same --profile and --set as they had."
+        raise InputError(" ".join([problem, *results.notes, advice]))
     others = [root.name for root in output.children() if any(TrialFolder(c).exists() for c in root.children())]
     raise InputError(f"{problem} These have results: {', '.join(others)}." if others else problem)
 
 
 def _read_trial(trial: Trial, folder: TrialFolder) -> TrialResult:
-    status = folder.status()
-    state = "short of its budget" if status.state == "finished" and not status.completes(trial) else status.state
-    series = _series_of(folder.rows(), trial.settings.stop.env_steps)
-    return TrialResult(trial, folder, state, status.env_steps, status.error, series)
+    found = standing(trial, folder)
+    if found.last_step is None:
+        return TrialResult(
+            trial, folder, found.state, found.status.env_steps, found.status.error, _series_of(found.rows)
+        )
+    series = _series_of([row for row in found.rows if row["env_steps"] <= found.last_step])
+    return TrialResult(trial, folder, found.state, found.last_step, "", series, found.is_past)
 
 
-def _series_of(rows: list[Row], stop: int | None) -> dict[str, Series]:
-    """Each metric up to its first value at or past the stop. If a step was logged twice, the later row counts."""
+def _series_of(rows: list[Row]) -> dict[str, Series]:
+    """If a step was logged twice, the later row counts."""
     by_step = sorted({row["env_steps"]: row for row in rows}.items())
     series = {}
     for metric in set().union(*rows) - {"env_steps", "time"}:
-        steps = np.array([step for step, row in by_step if metric in row], float)
-        values = np.array([row[metric] for _, row in by_step if metric in row], float)
-        if len(steps):
-            count = len(steps) if stop is None else int(np.searchsorted(steps, stop)) + 1
-            series[metric] = Series(steps, values).first(count)
+        if points := [(step, row[metric]) for step, row in by_step if metric in row]:
+            series[metric] = Series(*np.array(points, float).T)
     return series

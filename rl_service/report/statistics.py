@@ -25,6 +25,22 @@ class Estimate(NamedTuple):
         return self.mean - half_width, self.mean + half_width
 
 
+def is_rate(values: Sequence[float]) -> bool:
+    """Nothing declares a metric's range, so one that has never left 0 to 1 is taken for a rate."""
+    return all(0 <= value <= 1 for value in values)
+
+
+def within_a_rate(interval: tuple[float, float]) -> tuple[float, float]:
+    low, high = np.clip(interval, 0, 1)
+    return float(low), float(high)
+
+
+def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+    """For a share of episodes. Unlike Student's t, it has a width even if all of them came out the same."""
+    low, high = stats.binomtest(successes, trials).proportion_ci(CONFIDENCE, "wilson")
+    return float(low), float(high)
+
+
 def estimate_mean(values: Sequence[float]) -> Estimate:
     if len(values) == 1:
         return Estimate(values[0])

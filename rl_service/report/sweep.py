@@ -46,7 +46,8 @@ def draw_sweep(settings: SweepFigure, results: Results, arms: list[Arm]) -> Draw
     axis.set(xlabel=literal(path), ylabel=literal(settings.metric), yscale="log" if settings.log_y else "linear")
     add_legend(figure, handles)
     caption = "Final means over finished seeds, with bars of one standard error."
-    if partial := [arm.label for arm in arms if arm.label != arm.name]:
+    counts = [(arm, len(arm.values(settings.metric))) for arm in arms]
+    if partial := [f"{arm.name} ({n} of {len(arm.results)} seeds)" for arm, n in counts if n < len(arm.results)]:
         caption += f" Some seeds are left out: {', '.join(partial[:10])}{', ...' if len(partial) > 10 else '.'}"
     data = pd.DataFrame([row for entries in lines.values() for _, row in entries])
     return Drawing(f"{settings.metric} against {path}", caption, data, figure)

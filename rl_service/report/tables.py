@@ -7,10 +7,18 @@ import pandas as pd
 
 from rl_service.report import text
 from rl_service.report.results import Arm, Results
-from rl_service.report.statistics import SEEDS_FOR_BOOTSTRAP, bootstrap_interval, estimate_mean, interquartile_mean
+from rl_service.report.statistics import (
+    SEEDS_FOR_BOOTSTRAP,
+    bootstrap_interval,
+    estimate_mean,
+    interquartile_mean,
+    is_rate,
+    wilson_interval,
+    within_a_rate,
+)
 from rl_service.report.text import MISSING, Table
 
-_FINAL_COLUMNS = "metric arm env_steps seeds planned_seeds mean stderr iqm low high interval values".split()  # noqa: SIM905
+_FINAL_COLUMNS = "metric arm env_steps seeds planned_seeds mean stderr iqm low high interval over values".split()  # noqa: SIM905
 
 
 def final_values(results: Results) -> pd.DataFrame:
@@ -21,19 +29,19 @@ def final_values(results: Results) -> pd.DataFrame:
 def _final_value(arm: Arm, metric: str) -> dict[str, Any] | None:
     by_seed, estimate = arm.values(metric), arm.estimate(metric)
     row = {"metric": metric, "arm": arm.name, "seeds": len(by_seed), "planned_seeds": len(arm.results)}
-    row |= {"values": by_seed, "interval": ""}
+    row |= {"values": by_seed, "interval": "", "over": arm.episodes_with(metric)}
     if estimate is None:
-        # An arm without a finished trial is shown as such. One that has no such metric is not.
-        return None if arm.finished else row
+        # An arm that lacks the final value is shown as such. One that has no such metric at all is not.
+        return None if arm.finished and not any(metric in result.series for result in arm.finished) else row
     values = list(by_seed.values())
     row |= {"mean": estimate.mean, "stderr": estimate.stderr}
-    row["env_steps"] = max(int(r.series[metric].steps[-1]) for r in arm.finished if metric in r.series)
+    row["env_steps"] = max(result.env_steps for result in arm.finished)
     if len(values) >= SEEDS_FOR_BOOTSTRAP:
         row |= {"iqm": float(interquartile_mean(values)), "interval": "bootstrap"}
         row["low"], row["high"] = bootstrap_interval(values)
     elif not math.isnan(estimate.stderr):
         row["interval"] = "t" if len(values) > 1 else "normal"
-        row["low"], row["high"] = estimate.interval
+        row["low"], row["high"] = within_a_rate(estimate.interval) if arm.is_rate(metric) else estimate.interval
     return row
 
 
@@ -41,7 +49,8 @@ def final_tables(finals: pd.DataFrame) -> list[Table]:
     tables = []
     for metric, group in finals.groupby("metric", sort=False):
         rows = [_final_cells(row) for row in group.to_dict("records")]
-        header = [name for name in rows[0] if name != "interquartile mean" or group["iqm"].notna().any()]
+        unused = {"interquartile mean": group["iqm"].isna().all(), "reported by": (group["over"] == "").all()}
+        header = [name for name in rows[0] if not unused.get(name)]
         tables.append(Table(str(metric), header, [[row[name] for name in header] for row in rows]))
     return tables
 
@@ -55,6 +64,7 @@ def _final_cells(row: dict[Any, Any]) -> dict[str, str]:
         "mean ± s.e.": text.with_stderr(row["mean"], row["stderr"]) if seeds else MISSING,
         "interquartile mean": text.number(row["iqm"]) if row["interval"] == "bootstrap" else MISSING,
         "95% interval": text.interval((row["low"], row["high"])) if row["interval"] else MISSING,
+        "reported by": row["over"] or ("every episode" if seeds else MISSING),
         "each seed": "  ".join(map(text.number, row["values"].values())),
     }
 
@@ -74,7 +84,7 @@ def rank(results: Results, arms: list[Arm]) -> list[Arm]:
         estimate = arm.estimate(metric)
         if estimate is None or math.isnan(estimate.mean):
             return True, math.inf
-        return len(arm.finished) < len(arm.results), sign * estimate.mean
+        return len(arm.values(metric)) < len(arm.results), sign * estimate.mean
 
     return sorted(arms, key=key)
 
@@ -111,11 +121,24 @@ def episodes_table(episodes: pd.DataFrame) -> Table:
     """For the result of `evaluate`. Its intervals are over episodes of one policy, not over seeds."""
     rows = []
     for name, column in episodes.items():
-        estimate = estimate_mean(column.dropna().tolist())
-        extremes = map(text.number, (column.min(), column.max()))
-        rows.append([f"eval/{name}", text.with_stderr(*estimate[:2]), text.interval(estimate.interval), *extremes])
+        values = column.dropna().tolist()
+        estimate = estimate_mean(values)
+        interval = within_a_rate(estimate.interval) if is_rate(values) else estimate.interval
+        # An episode's length is 1 in a bandit, and a reward of 1 may be all that it pays, so neither is a share.
+        if set(values) <= {0, 1} and (name not in ("length", "task_return") or len(set(values)) > 1):
+            interval = wilson_interval(int(sum(values)), len(values))
+        cells = [f"eval/{name}", text.with_stderr(*estimate[:2]), text.interval(interval)]
+        rows.append([*cells, *map(text.number, (column.min(), column.max())), f"{len(values)} of {len(column)}"])
     title = f"{episodes.attrs['run']}, {'sampled' if episodes.attrs['explore'] else 'greedy'}, {len(episodes)} episodes"
-    return Table(title, ["metric", "mean ± s.e.", "95% interval", "min", "max"], rows)
+    header = [
+        "metric",
+        "mean ± s.e.",
+        "95% interval",
+        "min",
+        "max",
+        *["episodes"] * int(episodes.isna().any(axis=None)),
+    ]
+    return Table(title, header, [row[: len(header)] for row in rows])
 
 
 def skills_text(ranking: pd.DataFrame) -> str:

@@ -5,13 +5,16 @@ from typing import Any
 
 import yaml
 
+from rl_service.credentials import Secret
 from rl_service.errors import InputError, KeyPath
 
 MAX_BYTES = 2**20
 MAX_VALUES = 100_000
 """After aliases are expanded."""
 MAX_DEPTH = 32
-_MERGE_TAG = "tag:yaml.org,2002:merge"
+_TAG = "tag:yaml.org,2002:"
+_MERGE_TAG, _TUPLE_TAG = f"{_TAG}merge", f"{_TAG}python/tuple"
+_UNSUPPORTED_TAGS = {f"{_TAG}{name}" for name in ("set", "omap", "pairs", "binary")}
 
 
 class Section(dict[Any, Any]):
@@ -47,7 +50,7 @@ def origin_of(document: Any, path: KeyPath, default: str) -> str:
 def plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: plain(entry) for key, entry in value.items()}
-    return [plain(entry) for entry in value] if isinstance(value, list) else value
+    return type(value)(map(plain, value)) if isinstance(value, list | tuple) else value
 
 
 class _Loader(yaml.SafeLoader):
@@ -63,7 +66,22 @@ def _scientific(loader: _Loader, node: yaml.ScalarNode) -> float | int:
     return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
-_Loader.add_implicit_resolver("!number", re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+.0123456789")
+class _Dumper(yaml.SafeDumper):
+    """Writes what `parse` reads back exactly."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _as_tuple(dumper: _Dumper, value: tuple[Any, ...]) -> yaml.Node:
+    return dumper.represent_sequence(_TUPLE_TAG, value, flow_style=True)
+
+
+_SCIENTIFIC = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$")
+_Dumper.add_representer(tuple, _as_tuple)
+_Dumper.add_representer(Secret, lambda dumper, secret: dumper.represent_str(str(secret)))
+_Dumper.add_implicit_resolver("!number", _SCIENTIFIC, "-+.0123456789")
+_Loader.add_implicit_resolver("!number", _SCIENTIFIC, "-+.0123456789")
 _Loader.add_constructor("!number", _scientific)
 # A date in a description or an env's kwargs stays as it was typed, and 010 is ten.
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
@@ -85,6 +103,13 @@ class _Reader:
             raise InputError(f"{self.source}: its aliases expand past the limit of {MAX_VALUES:,} values")
         if len(path) > MAX_DEPTH:
             raise InputError(f"{self.origin(node.start_mark)}: nested past the limit of {MAX_DEPTH} levels")
+        if node.tag in _UNSUPPORTED_TAGS:
+            kind = node.tag.removeprefix(_TAG)
+            raise InputError(
+                f"{self.origin(node.start_mark)}: !!{kind} cannot be stored. Use a list, a mapping or text."
+            )
+        if node.tag == _TUPLE_TAG and isinstance(node, yaml.SequenceNode):
+            return tuple(self.read(entry, (*path, i)) for i, entry in enumerate(node.value))
         if isinstance(node, yaml.ScalarNode) or not node.tag.endswith((":map", ":seq")):
             return self.loader.construct_object(node)
         if isinstance(node, yaml.SequenceNode):
@@ -97,8 +122,7 @@ class _Reader:
             origin = self.origin(key_node.start_mark)
             if not isinstance(key_node, yaml.ScalarNode):
                 raise InputError(f"{origin}: a key must be a plain name")
-            # Keys are names, so a variant may be called `off` or `0.9`. Those of kwargs are the env's affair.
-            key = self.read(key_node) if "kwargs" in path[:-1] and key_node.tag != _MERGE_TAG else key_node.value
+            key = self.read(key_node) if has_typed_keys(path) and key_node.tag != _MERGE_TAG else key_node.value
             value = self.read(value_node, (*path, key))
             if key_node.tag == _MERGE_TAG:
                 inherited += value if isinstance(value, list) else [value]
@@ -115,13 +139,23 @@ class _Reader:
         return section
 
 
-def parse(text: bytes | str, source: str, numbered: bool = True) -> Any:
+def has_typed_keys(path: KeyPath) -> bool:
+    """Keys are names, so a variant may be called `off` or `0.9`. Within a plug-in's own value, 1 is a number."""
+    return "kwargs" in path[:-1] or "rewards" in path[:-2]
+
+
+def dump(value: Any) -> str:
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def parse(text: bytes | str, source: str, numbered: bool = True, path: KeyPath = ()) -> Any:
+    """`path` is where in a spec the text belongs."""
     if len(text) > MAX_BYTES:
         raise InputError(f"{source}: larger than the limit of {MAX_BYTES >> 20} MiB")
     try:
         reader = _Reader(text, source, numbered)
         node = reader.loader.get_single_node()
-        return None if node is None else reader.read(node)
+        return None if node is None else reader.read(node, path)
     except yaml.MarkedYAMLError as error:
         problem = " ".join(filter(None, [error.context and f"{error.context},", error.problem]))
         advice = " Indent with spaces, not tabs." if "'\\t'" in problem else ""

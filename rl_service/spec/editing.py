@@ -1,10 +1,12 @@
 """How profiles, `--set` and variants change a document."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
+from rl_service.credentials import names_a_credential, redact
 from rl_service.errors import InputError, KeyPath, suggest
-from rl_service.spec.document import Section, parse
+from rl_service.spec.document import Section, has_typed_keys, parse
 
 SEARCHES = ("grid_search", "choice", "uniform", "loguniform")
 _IDENTIFYING_KEYS = {"algorithm": "name", "env": "id"}
@@ -63,11 +65,14 @@ def _replaces(key: Any, old: Section, new: Section) -> bool:
 
 def apply_set(document: Section, assignment: str) -> tuple[Section, str | None]:
     """Applies `a.b=value`. Also returns the origin to look for in the trials, unless it removed an entry."""
-    origin = f"--set {assignment}"
     dotted, equals, text = assignment.partition("=")
+    is_secret = any(map(names_a_credential, re.findall(r"\w+", dotted) + re.findall(r"(\w+)\W?:", text)))
+    origin = f"--set {dotted}=***" if is_secret else redact(f"--set {assignment}")
     if not equals or not dotted.strip() or not text.strip():
         raise InputError(f"{origin}: write it as a.b=value")
-    path, value = _split(dotted.strip(), document), parse(text, origin, numbered=False)
+    names = _split(dotted.strip(), document)
+    path = tuple(parse(str(key), origin) if has_typed_keys(names[:i]) else key for i, key in enumerate(names))
+    value = parse(text, origin, numbered=False, path=path)
     variants = document.get("variants") or {}
     if path[0] == "variants" and len(path) > 2:
         if path[1] not in variants:

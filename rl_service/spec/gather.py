@@ -49,7 +49,8 @@ def gather(folder: Path, names: Iterable[str], modules: Iterable[str] = (), stor
     for name in names:
         gatherer.add_named(name)
     for module in modules:
-        gatherer.follow(module, PurePosixPath())
+        if not gatherer.follow(module, PurePosixPath()):
+            gatherer.marks[f"missing {module}"] = "here"
     gatherer.add_package_data()
     return Gathered(dict(sorted(gatherer.files.items())), gatherer.marks)
 
@@ -86,18 +87,20 @@ class _Gatherer:
             neighbours = [entry.name for entry in file.parent.glob("*") if entry.is_file()]
             raise InputError(f"{name} is not beside the spec. {suggest(file.name, neighbours)}")
 
-    def follow(self, module: str, home: PurePosixPath, is_guess: bool = False) -> None:
-        """`home` is the folder, within the bundle, of the file that imports it."""
+    def follow(self, module: str, home: PurePosixPath, is_guess: bool = False) -> bool:
+        """`home` is the folder, within the bundle, of the file that imports it. Returns whether it was found."""
         top, *inner = module.split(".")
         if top in _GENERAL_LIBRARIES or top in sys.stdlib_module_names or top == plugins.__package__:
-            return
+            return True
         if plugins.is_installed(top):
             if not is_guess:
                 self._mark_version(top)
-        elif found := self._find(top, home):
+            return True
+        if found := self._find(top, home):
             self._add_module(*found, inner)
             if found[0].parts[0] == plugins.OUTSIDE:
                 self._mark_version(top)
+        return bool(found)
 
     def add_package_data(self) -> None:
         """A package travels whole. Which data it opens cannot be told, so all of it counts."""

@@ -1,7 +1,8 @@
 """Turns a spec file and the command's options into an experiment: variants x grid x seeds."""
 
+import operator
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,16 +10,17 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from rl_service import plugins
-from rl_service.errors import InputError, SettingError, suggest
+from rl_service import credentials, plugins
+from rl_service.errors import InputError, KeyPath, SettingError, exits_as_errors, suggest
 from rl_service.settings import first_fault
 from rl_service.spec import search
 from rl_service.spec.checks import check_trial
 from rl_service.spec.document import MAX_BYTES, Section, origin_of, parse, plain
 from rl_service.spec.editing import apply_set, is_search, merge, replace_at, walk
-from rl_service.spec.gather import gather
+from rl_service.spec.gather import Gathered, gather
 from rl_service.spec.model import MAX_TRIALS, Overview, Repeats, StartFrom, TrialSettings
-from rl_service.spec.trial import Experiment, Trial, digest, learning_fingerprint
+from rl_service.spec.recipe import SOURCE, outside_inputs, paths_in, recipe_of
+from rl_service.spec.trial import Experiment, Trial, digest
 
 _ARM_KEYS = [*TrialSettings.model_fields, *Repeats.model_fields]
 _SPEC_KEYS = [*_ARM_KEYS, *Overview.model_fields, "variants", "profiles"]
@@ -34,6 +36,8 @@ class Options:
     """Whether to build each env and reward once, to find the faults that only show then."""
     profile_is_optional: bool = False
     """For a spec that is loaded only because another starts from it."""
+    name_of: Callable[[Path], str] = operator.attrgetter("stem")
+    """What a spec file's experiment is called."""
 
 
 def tuned_examples() -> dict[str, Path]:
@@ -77,6 +81,11 @@ def load_experiments(names: Sequence[str | os.PathLike[str]], options: Options) 
 class _Spec:
     def __init__(self, path: Path, options: Options, loaded: dict[Path, _Spec]) -> None:
         self.path, self.options, self.loaded = path, options, loaded
+        self.name = options.name_of(path)
+        # A trial's own spec.yaml has its files in a folder beside it.
+        self.is_stored = path.name == "spec.yaml" and path.with_name("trial.json").is_file()
+        self.folder = path.with_name("files") if self.is_stored else path.parent
+        self._gathered: dict[tuple[Any, ...], Gathered] = {}
         loaded[path] = self
         self._trials: dict[str, list[Trial] | None] = {}
         self.source = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else path.name
@@ -121,7 +130,7 @@ class _Spec:
         trials = [trial for name in chosen for trial in self.trials_of(name)]
         with self._locating(self.document):
             self._check_overview(self.arms)
-        return Experiment(self.path.stem, self.overview, trials, self.options.smoke)
+        return Experiment(self.name, self.overview, trials, self.options.smoke, self.path)
 
     def trials_of(self, variant: str) -> list[Trial]:
         if variant not in self._trials:
@@ -165,49 +174,68 @@ class _Spec:
     def _make_trials(self, variant: str, arm: Section, seeds: list[int], points: list[search.Point]) -> list[Trial]:
         claims = [c for c in self.overview.claims if c.variant is None or variant in (c.variant, c.above, c.below)]
         claim_steps = tuple(claim.by_env_steps for claim in claims if claim.by_env_steps)
+        is_scheduled = bool(self.overview.scheduler) and not self.options.smoke
         trials, fingerprints = [], set()
         for point in points:
             document = arm.without(*Repeats.model_fields)
             for path, value in point.items():
                 document = replace_at(document, path, value)
-            with self._locating(document, variant):
-                settings, files = self._resolve(plain(document))
-                fingerprint = learning_fingerprint(settings, files)
-                if fingerprint in fingerprints:
+            with self._locating(document, variant), exits_as_errors():
+                trial = self._resolve(variant, plain(document))
+                if digest(trial.recipe) in fingerprints:
                     raise SettingError(next(iter(point)), "two of the grid's points would learn the same thing")
-                start = settings.start_from
+                start = trial.settings.start_from
                 sources = self._sources(start, seeds) if start and start.spec else {}
-            fingerprints.add(fingerprint)
-            dotted = {".".join(map(str, path)): plain(value) for path, value in point.items()}
-            for seed in seeds:
-                source = sources.get(seed)
-                origin = [source.identity, source.settings.stop.env_steps] if source else []
-                identity = digest([self.path.stem, variant, seed, fingerprint, *origin])
-                fields = (dotted, settings, files, identity, self.options.smoke, claim_steps, source)
-                trials.append(Trial(self.path.stem, variant, seed, *fields))
+            fingerprints.add(digest(trial.recipe))
+            dotted = {".".join(map(str, path)): _shown(path, value, points) for path, value in point.items()}
+            trial = replace(trial, point=dotted, claim_steps=claim_steps, is_scheduled=is_scheduled)
+            trials += [_starting_from(sources.get(seed), replace(trial, seed=seed)) for seed in seeds]
         return trials
 
-    def _resolve(self, document: dict[str, Any]) -> tuple[TrialSettings, plugins.Bundle]:
-        # Users' rewards bring their own settings classes, so their files are needed first.
-        rewards = document.get("rewards")
-        names = plugins.files_of(rewards) if isinstance(rewards, dict) else []
-        plugins.activate(self._bundle("rewards", names))
-        settings = TrialSettings.model_validate(document)
+    def _resolve(self, variant: str, document: dict[str, Any]) -> Trial:
+        # Plug-ins bring their own settings classes, so their files are needed first.
+        references = _references(document)
+        listed = document.get("files")
+        names = {section: plugins.files_of(found) for section, found in references.items()}
+        names["files"] = [name for name in listed if isinstance(name, str)] if isinstance(listed, list) else []
+        modules = [r.rpartition(":")[0] for found in references.values() for r in found if not plugins.is_plugin(r)]
+        plugins.activate(self._gather(names, modules).files)
+        settings = TrialSettings.model_validate(self._with_source_beside(document))
         if self.options.smoke:
             settings = _shrink_for_smoke(settings)
-        names += [name for reward in settings.reward_settings().values() for name in reward.named_files()]
-        files = self._bundle("rewards", names) | self._bundle("env", settings.env.named_files())
-        files |= self._bundle("files", settings.files)
+        names["rewards"] += [name for reward in settings.reward_settings().values() for name in reward.named_files()]
+        names["algorithm"] += settings.algorithm.named_files()
+        relative = (name for name in paths_in(settings.env) if not os.path.isabs(name) and "." in name)
+        names["env"] += settings.env.named_files() + [name for name in relative if os.path.isfile(self.folder / name)]
+        files, marks = self._gather(names, modules)
         plugins.activate(files)
+        inputs = outside_inputs(settings.env)
         if self.options.check:
             check_trial(settings, files)
-        return settings, files
+            # A file that the env itself writes to is no input.
+            inputs = dict(inputs.items() & outside_inputs(settings.env).items())
+        recipe = recipe_of(settings, marks)
+        return Trial(self.name, variant, 0, {}, settings, files, recipe, self.options.smoke, inputs=inputs)
 
-    def _bundle(self, section: str, names: list[str]) -> plugins.Bundle:
-        try:
-            return gather(self.path.parent, names).files
-        except InputError as error:
-            raise SettingError(section, str(error)) from error
+    def _gather(self, names: dict[str, list[str]], modules: list[str]) -> Gathered:
+        """`names` are by section. They are added one section at a time, to say which one is at fault."""
+        wanted: list[str] = []
+        for section, its_names in names.items():
+            wanted += [name for name in its_names if name not in wanted]
+            if (key := (tuple(wanted), tuple(modules))) not in self._gathered:
+                try:
+                    self._gathered[key] = gather(self.folder, wanted, modules, self.is_stored)
+                except InputError as error:
+                    raise SettingError(section, str(error)) from error
+        return self._gathered[key]
+
+    def _with_source_beside(self, document: dict[str, Any]) -> dict[str, Any]:
+        """A trial's folder in `start_from.run` may be given from the spec's own."""
+        start = document.get("start_from")
+        run = start.get("run") if isinstance(start, dict) else None
+        if not isinstance(run, str) or not os.path.isfile(self.path.parent / run / "trial.json"):
+            return document
+        return document | {"start_from": document["start_from"] | {"run": os.path.normpath(self.path.parent / run)}}
 
     def _check_overview(self, arms: dict[str, Section]) -> None:
         if self.document.get("num_samples", 1) != 1 and not any(map(search.is_random, arms.values())):
@@ -227,7 +255,41 @@ class _Spec:
         except (ValidationError, SettingError) as error:
             fault = first_fault(error) if isinstance(error, ValidationError) else error
             arm = f" (variant {variant})" if variant and len(self.variants) > 1 else ""
-            raise InputError(f"{origin_of(document, fault.path, self.source)}: {fault}{arm}") from error
+            origin = origin_of(document, fault.path, self.source)
+            raise InputError(credentials.redact(f"{origin}: {fault}{arm}")) from None
+
+
+def _references(document: dict[str, Any]) -> dict[str, list[str]]:
+    """Each `file.py:Name` and `module:Name`, by section, in a document that has not been checked yet."""
+
+    def named(value: Any, key: str) -> Any:
+        return value.get(key) if isinstance(value, dict) else value
+
+    env, algorithm, rewards = (document.get(section) for section in ("env", "algorithm", "rewards"))
+    wrappers = named(env, "wrappers")
+    found = {
+        "env": [named(env, "id"), *(named(w, "id") for w in (wrappers if isinstance(wrappers, list) else []))],
+        "algorithm": [named(algorithm, "name"), named(named(algorithm, "encoder"), "name")],
+        "rewards": list(rewards) if isinstance(rewards, dict) else [],
+    }
+    return {section: [n for n in names if isinstance(n, str) and ":" in n[1:]] for section, names in found.items()}
+
+
+def _shown(path: KeyPath, value: Any, points: list[search.Point]) -> Any:
+    """A grid's value as names and tables show it. One that holds a credential is only numbered."""
+    found = credentials.leaves(plain(value), path[2:])
+    if path[0] == "env" and any(credentials.is_credential(*leaf) for leaf in found):
+        return f"hidden{list(dict.fromkeys(repr(point[path]) for point in points)).index(repr(value)) + 1}"
+    return plain(value)
+
+
+def _starting_from(source: Trial | None, trial: Trial) -> Trial:
+    if source is None:
+        return trial
+    inherited = source.recipe | {"budget": source.settings.stop.describe()}
+    recipe = trial.recipe | {SOURCE + entry: text for entry, text in inherited.items()}
+    inputs = trial.inputs | {SOURCE + entry: text for entry, text in source.inputs.items()}
+    return replace(trial, source=source, recipe=recipe, inputs=inputs)
 
 
 def _is_leaf(value: Any) -> bool:

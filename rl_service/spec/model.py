@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
 
+from rl_service import credentials
 from rl_service.algorithms.registry import parse_algorithm
 from rl_service.algorithms.resources import Resources
 from rl_service.algorithms.settings import AlgorithmSettings
@@ -45,7 +46,7 @@ class StartFrom(Settings):
     run: str | None = None
     """In place of `spec`: an MLflow run id, a unique prefix of one, or a trial's folder."""
     step: Count | None = None
-    """Which of that run's snapshots. By default, the latest when the trial is first started."""
+    """Which of that run's snapshots. By default the latest, so that extending the run starts new trials."""
     critics: bool = True
     """Whether value networks are carried over too, or start afresh."""
 
@@ -96,7 +97,7 @@ class TrialSettings(Settings):
     stop: Stop
     start_from: StartFrom | None = None
     files: list[str] = Field(default_factory=list)
-    """Other files beside the spec that plug-ins open. They travel with the trial."""
+    """Other files or folders beside the spec that plug-ins open. They travel with the trial."""
 
     @model_validator(mode="after")
     def _check_online_limits(self) -> Self:
@@ -110,6 +111,16 @@ class TrialSettings(Settings):
             raise SettingError("rewards", f"{name} learns from the task's own reward alone")
         if self.resources != Resources(num_cpus_for_main_process=self.resources.num_cpus_for_main_process):
             raise SettingError("resources", f"{name} runs in one process, with one env for each of its num_runs")
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_credentials(self) -> Self:
+        """Only an env's kwargs have a way to get them to the plug-in without storing them."""
+        for section, values in {"algorithm": self.algorithm.as_data(), "rewards": self.rewards}.items():
+            for path, value in credentials.leaves(values):
+                if isinstance(value, str) and credentials.is_credential(path[-1:], value):
+                    message = "looks like a credential, and would be stored. Read it from os.environ in your class."
+                    raise SettingError((section, *path), message)
         return self
 
     def reward_settings(self) -> dict[str, Any]:
@@ -174,7 +185,7 @@ class Claim(Settings):
     seeds: Annotated[Literal["mean", "all"] | int, BeforeValidator(_seed_rule)] = "mean"
     """Whether it must hold for the mean over seeds, for all of them, or for this many."""
     by_env_steps: Count | None = None
-    """Read the last value up to this step. By default, the value at the variant's `stop`."""
+    """Read the value from the last round of training up to this step. By default, that at the variant's `stop`."""
     where: dict[str, Any] = Field(default_factory=dict)
     """Picks a grid point, as in `{algorithm.lr: 1e-3}`."""
 
@@ -198,7 +209,7 @@ class Claim(Settings):
 class Overview(Settings):
     """What a spec says about the experiment as a whole."""
 
-    description: str = ""
+    description: Annotated[str, AfterValidator(credentials.redact)] = ""
     """Shown in the report and on the MLflow experiment."""
     claims: list[Claim] = Field(default_factory=list)
     """What the results should show."""

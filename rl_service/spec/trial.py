@@ -3,16 +3,17 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from rl_service import plugins
-from rl_service.envs import behaviour_version
-from rl_service.rewards.registry import reward_class
+from rl_service.algorithms.settings import ControlSettings, ReplaySettings
 from rl_service.spec.model import Overview, TrialSettings
+from rl_service.spec.recipe import SOURCE, Recipe
 
-# The other resources only say what to reserve.
-_RESOURCES_THAT_CHANGE_RESULTS = {"num_env_runners", "num_envs_per_env_runner", "num_learners"}
+_ONLINE_ROUND = 10
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,56 @@ class Trial:
     """The values that the grid or search gave it, by dotted path."""
     settings: TrialSettings
     files: plugins.Bundle = field(repr=False)
-    identity: str
+    recipe: Recipe = field(repr=False)
     smoke: bool = False
     claim_steps: tuple[int, ...] = ()
     """Steps by which a claim needs an evaluation."""
     source: Trial | None = field(default=None, repr=False)
     """The trial of another spec that it starts from."""
+    inputs: Recipe = field(default_factory=dict, repr=False)
+    """Hashes of the files and variables that it reads where they are. Another machine may not have them."""
+    is_scheduled: bool = False
+    """Whether a scheduler may stop it early."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The classes of a plug-in's settings exist only once its files are active."""
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return _rebuild, (fields, fields.pop("settings").as_data())
+
+    @cached_property
+    def identity(self) -> str:
+        return digest([self.spec, self.variant, self.seed, self.recipe])
+
+    def with_recipe(self, recipe: Recipe) -> Trial:
+        inherited = {entry.removeprefix(SOURCE): text for entry, text in recipe.items() if entry.startswith(SOURCE)}
+        inherited.pop("budget", None)
+        return replace(self, recipe=recipe, source=self.source and self.source.with_recipe(inherited))
+
+    @property
+    def has_policy(self) -> bool:
+        return self.settings.algorithm.has_policy
+
+    @property
+    def has_foreign_code(self) -> bool:
+        """Whether it runs a plug-in, or a package that a spec names."""
+        settings = self.settings
+        names = [settings.env.id, *(wrapper.id for wrapper in settings.env.wrappers), *settings.rewards]
+        return any(name.endswith(".py") for name in self.files) or any(
+            ":" in n for n in [*names, settings.algorithm.name]
+        )
+
+    @property
+    def steps_per_round(self) -> int:
+        num_envs = self.settings.resources.num_envs
+        return self.settings.algorithm.fragment_length(num_envs) * num_envs if self.has_policy else _ONLINE_ROUND
+
+    @property
+    def last_steps(self) -> range:
+        """A run with this `stop.env_steps` ends at the one step in this range that it can reach."""
+        cuts_its_last_round = isinstance(self.settings.algorithm, ReplaySettings | ControlSettings)
+        stride = self.settings.resources.num_envs if cuts_its_last_round else self.steps_per_round
+        budget = self.settings.stop.env_steps or 0
+        return range(budget, budget + (stride if self.has_policy else 1))
 
     @property
     def arm(self) -> str:
@@ -50,6 +95,7 @@ class Experiment:
     overview: Overview
     trials: list[Trial]
     smoke: bool = False
+    path: Path | None = None
 
 
 def file_name(text: str) -> str:
@@ -57,24 +103,9 @@ def file_name(text: str) -> str:
     return re.sub(r"[^\w.=+-]+", "_", text).strip("._=+-").encode()[:80].decode(errors="ignore") or "_"
 
 
-def learning_fingerprint(settings: TrialSettings, files: plugins.Bundle) -> str:
-    """A hash of all that can change what is learned. Defaults are left out, so new settings change nothing."""
-    rewards = settings.reward_settings()
-    described = {
-        "env": settings.env.model_dump(mode="json", exclude_defaults=True),
-        "algorithm": settings.algorithm.model_dump(mode="json", exclude_defaults=True),
-        "rewards": {name: reward.model_dump(mode="json", exclude_defaults=True) for name, reward in rewards.items()},
-        "resources": settings.resources.model_dump(include=_RESOURCES_THAT_CHANGE_RESULTS, exclude_defaults=True),
-        "files": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
-        "versions": {
-            "env": behaviour_version(settings.env.id),
-            "algorithm": settings.algorithm.version,
-            "rewards": {name: reward_class(name).version for name in rewards},
-        },
-    }
-    if settings.start_from:
-        described["start_from"] = settings.start_from.model_dump(exclude_defaults=True, exclude={"spec", "variant"})
-    return digest(described)
+def _rebuild(fields: dict[str, Any], settings: dict[str, Any]) -> Trial:
+    plugins.activate(fields["files"])
+    return Trial(settings=TrialSettings.model_validate(settings), **fields)
 
 
 def digest(value: Any) -> str:

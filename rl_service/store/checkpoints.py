@@ -94,12 +94,15 @@ class Snapshots:
     def steps(self) -> list[int]:
         return [int(file.name.removesuffix(".pt")) for file in self.root.children() if file.name.endswith(".pt")]
 
-    def load(self, env_steps: int | None = None) -> tuple[int, dict[str, Any]]:
-        """The step and weights of one snapshot: by default, the latest."""
+    def choose(self, env_steps: int | None = None) -> int:
+        """The step of one snapshot: by default, the latest."""
         steps = self.steps()
         if not steps:
             raise InputError(f"{self.root} has no snapshot yet. One is written at each evaluation.")
         if env_steps is not None and env_steps not in steps:
             raise InputError(f"there is no snapshot at step {env_steps}. Choose from: {', '.join(map(str, steps))}.")
-        step = steps[-1] if env_steps is None else env_steps
+        return steps[-1] if env_steps is None else env_steps
+
+    def load(self, env_steps: int | None = None) -> tuple[int, dict[str, Any]]:
+        step = self.choose(env_steps)
         return step, _load(self.root / f"{step:012d}.pt")["weights"]

@@ -3,24 +3,28 @@
 import functools
 import io
 import json
+import os
 import subprocess
 import time
 import uuid
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-import yaml
 
 from rl_service import plugins
+from rl_service.credentials import redact
 from rl_service.errors import InputError
+from rl_service.spec.document import dump, parse, plain
 from rl_service.spec.model import TrialSettings
 from rl_service.spec.trial import Trial
-from rl_service.store.location import Location, redact
+from rl_service.store import format1
+from rl_service.store.location import Location
 
-FORMAT = 1
-"""Of the folder and all that is in it. Raising it needs a migration."""
+FORMAT = 2
+"""Of the folder and all that is in it. format1.py is the migration from 1."""
+_FIELDS = ("spec", "variant", "seed", "point", "smoke", "recipe", "inputs")
 _PACKAGES = ("rl-service", "ray", "torch", "gymnasium", "numpy", "mujoco", "vizdoom", "ale-py", "mlflow")
 
 type Row = dict[str, float]
@@ -38,32 +42,69 @@ class Status:
     error: str = ""
     settings: dict[str, Any] = field(default_factory=dict)
     """Those sections, as of the latest run."""
+    earlier_ends: dict[str, int] = field(default_factory=dict)
+    """The env steps at which runs with other values of `stop.episodes` finished."""
 
-    def completes(self, trial: Trial) -> bool:
-        """Whether nothing is left to do, at the trial's present budget."""
-        stop, episodes = trial.settings.stop, self.settings.get("stop", {}).get("episodes") or 0
-        reached = self.env_steps >= stop.env_steps if stop.env_steps else episodes >= (stop.episodes or 0)
-        return self.state == "stopped early" or (self.state == "finished" and reached)
+    def episode_ends(self) -> dict[str, int]:
+        episodes = self.settings.get("stop", {}).get("episodes")
+        return self.earlier_ends | ({str(episodes): self.env_steps} if episodes and self.state == "finished" else {})
+
+
+@dataclass(frozen=True)
+class Descent:
+    """How a new folder relates to the others of its trial."""
+
+    generation: int = 1
+    """`--fresh` starts the next one, and only the latest is ever used."""
+    parent: str | None = None
+    """The folder whose training it takes over, to evaluate it in another way."""
 
 
 @dataclass(frozen=True)
 class TrialFolder:
     root: Location
+    descent: Descent = field(default=Descent(), compare=False)
+    """For `create`."""
 
     def create(self, trial: Trial) -> None:
+        created = {"uid": uuid.uuid4().hex, "created": time.time()}
+        self._write_record(trial, created | asdict(self.descent) | _provenance())
+
+    def upgrade(self, trial: Trial) -> None:
+        """Records what an earlier format left out. `trial` must be the one that the folder was found for."""
+        if (record := self.record())["format"] < FORMAT:
+            latest = {name: record["settings"][name] for name in Status.CHANGEABLE}
+            plugins.activate(trial.files)
+            settings = TrialSettings.model_validate(trial.settings.as_data() | latest)
+            self._write_record(replace(trial, settings=settings), record)
+
+    def _write_record(self, trial: Trial, record: dict[str, Any]) -> None:
         for name, data in trial.files.items():
             (self.root / "files" / plugins.stored_name(name)).write_bytes(data)
         self.write_spec(trial)
-        record = {name: getattr(trial, name) for name in ("spec", "variant", "seed", "point", "identity", "smoke")}
-        record |= {"format": FORMAT, "uid": uuid.uuid4().hex, "created": time.time(), "name": trial.name}
-        record |= {"files": list(trial.files), "settings": trial.settings.model_dump(mode="json")}
+        settings = _storable(trial)
+        record = record | {name: getattr(trial, name) for name in (*_FIELDS, "identity", "name")}
+        # JSON has no integer keys or tuples, so the settings are kept as YAML too.
+        record |= {"format": FORMAT, "files": list(trial.files), "settings": settings, "yaml": dump(settings)}
         # Last, because this file is what makes the folder a trial's.
-        (self.root / "trial.json").write_json(record | _provenance())
+        (self.root / "trial.json").write_json(record)
 
     def write_spec(self, trial: Trial) -> None:
-        """A spec that runs this one trial."""
-        resolved = trial.settings.model_dump(mode="json") | {"seeds": [trial.seed]}
-        (self.root / "spec.yaml").write_bytes(yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True).encode())
+        """A spec that runs this one trial, from where it lies."""
+        resolved = _storable(trial) | {"seeds": [trial.seed]}
+        if start := (self.root / "start" / "source.json").read_json():
+            resolved["start_from"] = start | {"critics": resolved["start_from"]["critics"]}
+        (self.root / "spec.yaml").write_bytes(dump(resolved).encode())
+
+    def note_source(self, source: TrialFolder, step: int) -> None:
+        """Which snapshot the trial starts from. Within one output, the two may be moved together."""
+        is_near = self.root.is_local and source.root.path.startswith(f"{self.root.parent.parent.path}/")
+        run = os.path.relpath(source.root.path, self.root.path) if is_near else str(source.root)
+        (self.root / "start" / "source.json").write_json({"run": run, "step": step})
+
+    def parent(self) -> TrialFolder | None:
+        name = self.record()["parent"]
+        return TrialFolder(self.root.parent / name) if name else None
 
     def exists(self) -> bool:
         return (self.root / "trial.json").exists()
@@ -74,24 +115,29 @@ class TrialFolder:
             raise InputError(f"{self.root} is not a trial's folder")
         if record["format"] > FORMAT:
             raise InputError(f"{self.root} was written by a newer rl-service, in format {record['format']}")
-        return record
+        return format1.migrate(record, self.status().settings, self.root.name) if record["format"] == 1 else record
+
+    def files(self) -> plugins.Bundle:
+        return {name: (self.root / "files" / plugins.stored_name(name)).read_bytes() for name in self.record()["files"]}
 
     def trial(self) -> Trial:
-        """The trial as it last ran. This imports the plug-ins that the folder holds."""
-        record = self.record()
-        files = {name: (self.root / "files" / plugins.stored_name(name)).read_bytes() for name in record["files"]}
+        """The trial as it last ran. This imports, afresh, the plug-ins that the folder holds."""
+        record, files = self.record(), self.files()
+        plugins.activate({})
         plugins.activate(files)
-        settings = TrialSettings.model_validate(record["settings"] | self.status().settings)
-        fields = {name: record[name] for name in ("spec", "variant", "seed", "point", "identity", "smoke")}
-        return Trial(settings=settings, files=files, **fields)
+        stored = plain(parse(record["yaml"], str(self.root))) if "yaml" in record else record["settings"]
+        settings = TrialSettings.model_validate(stored | self.status().settings)
+        return Trial(settings=settings, files=files, **{name: record[name] for name in _FIELDS})
 
     def status(self) -> Status:
         return Status(**(self.root / "status.json").read_json({}))
 
     def set_state(self, trial: Trial, state: State, env_steps: int | None = None, error: str = "") -> None:
-        steps = self.status().env_steps if env_steps is None else env_steps
+        earlier = self.status()
+        steps = earlier.env_steps if env_steps is None else env_steps
         settings = trial.settings.model_dump(mode="json", include=set(Status.CHANGEABLE))
-        (self.root / "status.json").write_json(asdict(Status(state, steps, redact(error), settings)))
+        status = Status(state, steps, redact(error), settings, earlier.episode_ends())
+        (self.root / "status.json").write_json(asdict(status))
 
     def rows(self) -> list[Row]:
         """In order of env steps, each step once."""
@@ -115,14 +161,30 @@ class TrialFolder:
         with (self.root / "arrays" / f"{name}.npz").create() as stream:
             np.savez_compressed(stream, allow_pickle=False, **arrays)
 
-    def arrays(self) -> dict[str, dict[str, np.ndarray]]:
-        files = (self.root / "arrays").children()
+    def keep_arrays(self, env_steps: int) -> None:
+        """Copies them as they are now, for a report at this budget after the trial has gone on."""
+        for file in (self.root / "arrays").children():
+            (self._arrays_at(env_steps) / file.name).write_bytes(file.read_bytes())
+
+    def _arrays_at(self, env_steps: int) -> Location:
+        return self.root / "earlier_arrays" / f"{env_steps:012d}"
+
+    def arrays(self, env_steps: int | None = None) -> dict[str, dict[str, np.ndarray]]:
+        """The latest, or those that were kept at a step."""
+        files = (self.root / "arrays" if env_steps is None else self._arrays_at(env_steps)).children()
         return {file.name.removesuffix(".npz"): dict(np.load(io.BytesIO(file.read_bytes()))) for file in files}
 
     @property
     def mlflow_link(self) -> Location:
         """A JSON file with the trial's `run_ids`, one per store, so that a run can be found without asking MLflow."""
         return self.root / "mlflow.json"
+
+
+def _storable(trial: Trial) -> dict[str, Any]:
+    settings = trial.settings.as_data()
+    if (start := settings["start_from"]) and start["run"]:
+        start["run"] = redact(start["run"])
+    return settings
 
 
 @functools.cache

@@ -1,7 +1,9 @@
-"""The Tune Trainable. Its actor is reused from trial to trial, which saves importing Ray and torch again."""
+"""The Tune Trainable. Its actor may be reused from trial to trial, which saves importing Ray and torch again."""
 
 import functools
 import gc
+import pickle
+import re
 import time
 import traceback
 from contextlib import nullcontext, suppress
@@ -12,14 +14,23 @@ from ray import tune
 from ray.exceptions import RayActorError, RayError, RayTaskError
 
 from rl_service import ray_internals
-from rl_service.errors import TransientError
-from rl_service.store.location import redact
+from rl_service.credentials import redact
+from rl_service.envs.watchdog import watchdog
+from rl_service.errors import TransientError, exit_as_error
+from rl_service.spec.recipe import changed_surroundings
+from rl_service.store.probe import fault_in_writing
 
 # How often a trial reports to the driver, and so how soon it can be stopped.
 _SLICE_S = 1.0
 _WAIT_FOR_OUTPUT_S = 600
-# torch reports a lost Learner, and pyarrow an unreachable bucket, in plain RuntimeErrors and OSErrors.
-_SIGNS_OF_A_LOST_PEER = ("gloo/transport", "by peer", "NCCL", "NETWORK_CONNECTION", "SERVICE_UNAVAILABLE", "SLOW_DOWN")
+# torch reports a lost Learner, and pyarrow a bucket's outage, in plain RuntimeErrors and OSErrors.
+_LOST_PEER = re.compile(r"gloo/transport|by peer|NCCL(?!.*Duplicate GPU)", re.DOTALL)
+_OUTAGE = re.compile(
+    r"AWS Error (NETWORK_CONNECTION|SERVICE_UNAVAILABLE|SLOW_DOWN|INTERNAL_FAILURE|REQUEST_TIMEOUT|THROTTLING)"
+    r"|HTTP status (408|429|5\d\d)"
+    r"|google::cloud::Status\((UNAVAILABLE|DEADLINE_EXCEEDED|INTERNAL|RESOURCE_EXHAUSTED|ABORTED)"
+    r"|Azure Error: (\[(ServerBusy|InternalError|OperationTimedOut)\]|.*\b5\d\d\b)|Fail to get a new connection"
+)
 
 
 class Ticket:
@@ -27,7 +38,8 @@ class Ticket:
 
     def __init__(self, index: int, job: Any, bundles: list[dict[str, float]]) -> None:
         self.index, self.bundles, self.ranked_by = index, bundles, job.ranked_by
-        self.reference = ray.put((job.trial, job.folder))
+        # Unpickling a trial imports its plug-ins, whose faults are the trial's own.
+        self.reference = ray.put((pickle.dumps(job.trial), job.folder))
 
     def __deepcopy__(self, memo: Any) -> Ticket:
         return self
@@ -54,10 +66,14 @@ class TrialTrainable(tune.Trainable):
         return tune.PlacementGroupFactory(config["ticket"].bundles)
 
     def setup(self, config: dict[str, Any]) -> None:
+        ray_internals.outlast_sigterm()
+        watchdog.last_words = self._record_failure
         self.training: Any = None
+        self.trial: Any = None
+        self.is_restored = False
         self.training_class = _training_class()
         self.ranked_by = getattr(config["ticket"], "ranked_by", None)
-        self.trial, self.folder = ray.get(config["ticket"].reference)
+        self.pickled_trial, self.folder = ray.get(config["ticket"].reference)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()
@@ -66,11 +82,12 @@ class TrialTrainable(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         try:
-            if self.training is None:
-                self._start()
-            finished = self.training.train_for(_SLICE_S)
+            # The driver queues each trial anew, so this is what an earlier try wrote as its process ended.
+            if self.training is None and (status := self.folder.status()).state == "failed":
+                return {"done": True, "error": status.error}
+            finished = self._train()
         except Exception as error:
-            if _is_transient(error):
+            if is_transient(error):
                 self._close()
                 self._wait_for_output()
                 raise
@@ -90,43 +107,60 @@ class TrialTrainable(tune.Trainable):
     def cleanup(self) -> None:
         """Tune stops an unfinished trial through this. The driver knows why, so it is the one to set the state."""
         if self.training:
-            with suppress(Exception):
+            try:
                 self.training.checkpoint()
+                self.training.write("running")
+            except Exception as error:
+                self._fail(error, "its last checkpoint failed: ")
             self._close()
 
-    def _start(self) -> None:
-        if not self.folder.exists():
-            node = ray.util.get_node_ip_address()
-            raise FileNotFoundError(f"node {node} does not see {self.folder.root}. Every node needs the same output.")
-        (self.folder.artifacts / "error.txt").delete()
-        on_one_machine = self.trial.settings.resources.num_learners and ray.util.get_node_ip_address() == "127.0.0.1"
-        with ray_internals.learners_meeting_in_a_file() if on_one_machine else nullcontext():
-            self.training = self.training_class(self.trial, self.folder)
-        self.training.restore()
+    def _train(self) -> bool:
+        try:
+            if self.training is None:
+                self._start()
+            return self.training.train_for(_SLICE_S)
+        except SystemExit as error:
+            raise exit_as_error(error, "a plug-in") from error
 
-    def _fail(self, error: Exception) -> str:
+    def _start(self) -> None:
+        node = ray.util.get_node_ip_address()
+        if not self.folder.exists():
+            raise FileNotFoundError(f"node {node} does not see {self.folder.root}. Every node needs the same output.")
+        self.trial = trial = pickle.loads(self.pickled_trial)
+        if changes := changed_surroundings(trial.recipe, trial.inputs, trial.settings.env):
+            raise RuntimeError(f"node {node} differs from where the trial was launched: {'; '.join(changes)}")
+        on_one_machine = trial.settings.resources.num_learners and node == "127.0.0.1"
+        with ray_internals.learners_meeting_in_a_file() if on_one_machine else nullcontext():
+            self.training = self.training_class(trial, self.folder)
+        self.training.restore()
+        self.is_restored = True
+
+    def _fail(self, error: Exception, prefix: str = "") -> str:
         cause = error.cause if isinstance(error, RayTaskError) else error
-        message = redact(f"{type(cause).__name__}: {' '.join(str(cause).split())}")
-        details = redact(traceback.format_exc()).encode()
-        with suppress(OSError):
-            if self.folder.exists():
-                (self.folder.artifacts / "error.txt").write_bytes(details)
-            if self.training:
-                self.training.write("failed", message)
+        message = redact(f"{prefix}{type(cause).__name__}: {' '.join(str(cause).split())}")
+        self._record_failure(message, traceback.format_exc())
         self._close()
         return message
+
+    def _record_failure(self, message: str, details: str = "") -> None:
+        with suppress(OSError):
+            if self.folder.exists():
+                (self.folder.artifacts / "error.txt").write_bytes(redact(details or message).encode())
+        with suppress(OSError):
+            if self.is_restored:
+                self.training.write("failed", message)
+            elif self.trial and self.folder.exists():
+                # Its steps and rows are still those of the folder.
+                self.folder.set_state(self.trial, "failed", error=message)
 
     def _wait_for_output(self) -> None:
         """Retries are few, and an outage of the bucket would use them all up in seconds."""
         deadline = time.monotonic() + _WAIT_FOR_OUTPUT_S
-        while time.monotonic() < deadline:
-            with suppress(OSError):
-                self.folder.exists()
-                return
+        while fault_in_writing(self.folder.root / ".probe") and time.monotonic() < deadline:
             time.sleep(2)
 
     def _close(self) -> None:
-        training, self.training = self.training, None
+        training, self.training, self.is_restored = self.training, None, False
         if training:
             with suppress(Exception):
                 training.close()
@@ -135,8 +169,9 @@ class TrialTrainable(tune.Trainable):
         gc.collect()
 
 
-def _is_transient(error: Exception) -> bool:
+def is_transient(error: Exception) -> bool:
     """A lost process is worth another try. A fault in the trial's own code would only happen again."""
     lost_process = isinstance(error, RayError) and not isinstance(error, RayTaskError)
-    lost_peer = any(sign in str(error) for sign in _SIGNS_OF_A_LOST_PEER)
-    return lost_process or lost_peer or isinstance(error, TransientError | RayActorError)
+    is_outage = isinstance(error, OSError) and _OUTAGE.search(str(error))
+    lost_peer = _LOST_PEER.search(str(error))
+    return bool(lost_process or is_outage or lost_peer) or isinstance(error, TransientError | RayActorError)

@@ -4,15 +4,18 @@ import logging
 import time
 
 from rl_service.policy.load import config_of
-from rl_service.policy.video import record_trial_video
+from rl_service.policy.video import record_trial_video, wants_video
 from rl_service.spec.trial import Trial
 from rl_service.store.checkpoints import Checkpoints, Snapshots
 from rl_service.store.folder import Row, State, TrialFolder
+from rl_service.store.standing import is_evaluated, standing
 from rl_service.trial.examiner import Examiner
 
 _LOGS_PER_TRIAL = 100
 _EVALUATIONS_PER_TRIAL = 10
 _MOST_TIME_ON_CHECKPOINTS = 0.1
+# Each write to a bucket is a billed request.
+_WRITE_INTERVAL_IN_A_BUCKET_S = 30.0
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +32,7 @@ class Training:
         self.examiner = Examiner(trial, folder, self.algorithm)
         self.saved_steps, self.written_rows = 0, len(self.rows)
         self.next_checkpoint = time.monotonic() + self.settings.checkpoints.interval_s
+        self.next_write = 0.0
 
     @property
     def env_steps(self) -> int:
@@ -39,14 +43,11 @@ class Training:
         return self.algorithm.share_done(**self.budget)
 
     def restore(self) -> None:
-        if state := self.checkpoints.load_latest():
-            self.algorithm.set_state(state["algorithm"])
-            self.saved_steps = self.env_steps
-            self.rows += [row for row in state["last_rows"] if row["env_steps"] > self._logged_steps()]
-        elif self.settings.algorithm.has_policy:
-            if self.settings.start_from:
-                self.algorithm.set_weights(Snapshots(self.folder, "start").load()[1])
-            self.examiner.choose_starts()
+        parent = self.folder.parent()
+        if parent and not self.rows and not self.checkpoints.latest_step():
+            self._take_over(parent)
+        if not self.env_steps:
+            self._resume_or_begin()
         self.folder.write_spec(self.trial)
         self.write("running")
 
@@ -55,16 +56,22 @@ class Training:
         deadline = time.monotonic() + seconds
         while (share := self.share_done) < 1:
             if time.monotonic() > deadline:
-                self.write("running")
+                if time.monotonic() > self.next_write:
+                    self.write("running")
                 return False
             if time.monotonic() > self.next_checkpoint:
                 self._try_checkpoint()
             steps = self.env_steps
             self.algorithm.training_step(**self.budget)
             self._log_if_due(steps, share)
+        self._log_the_end()
         self.checkpoint()
-        if self.settings.algorithm.has_policy:
+        if wants_video(self.trial):
             record_trial_video(self.trial, self.folder, self.algorithm.env_runner.module, self.env_steps)
+        else:
+            # These would be about an earlier policy.
+            for name in ("video.mp4", "no_video.txt"):
+                (self.folder.artifacts / name).delete()
         self.write("finished")
         return True
 
@@ -80,10 +87,45 @@ class Training:
             self.folder.write_rows(self.rows)
             self.written_rows = len(self.rows)
         self.folder.set_state(self.trial, state, self.env_steps, error)
+        self.next_write = 0.0 if self.folder.root.is_local else time.monotonic() + _WRITE_INTERVAL_IN_A_BUCKET_S
 
     def close(self) -> None:
         self.examiner.close()
         self.algorithm.stop()
+
+    def _resume_or_begin(self) -> None:
+        if state := self.checkpoints.load_latest():
+            self.algorithm.set_state(state["algorithm"])
+            self.saved_steps = self.env_steps
+            self.rows += [row for row in state["last_rows"] if row["env_steps"] > self._logged_steps()]
+        elif self.trial.has_policy:
+            if self.settings.start_from:
+                self.algorithm.set_weights(Snapshots(self.folder, "start").load()[1])
+            self.examiner.choose_starts()
+
+    def _take_over(self, parent: TrialFolder) -> None:
+        """Keeps the training of a folder with other evaluation settings, and evaluates its snapshots anew."""
+        found, snapshots = standing(self.trial, parent), Snapshots(parent)
+        state = None if found.is_past else Checkpoints(parent).load_latest()
+        if found.is_past and found.last_step is not None:
+            rows = [row for row in found.rows if row["env_steps"] <= found.last_step]
+        elif state:
+            by_step = {row["env_steps"]: row for row in state["last_rows"] + found.rows}
+            rows = [row for step, row in sorted(by_step.items()) if step <= Checkpoints(parent).latest_step()]
+        else:
+            return
+        for index, row in enumerate(rows):
+            if is_evaluated(row):
+                self.algorithm.env_steps, weights = snapshots.load(int(row["env_steps"]))
+                self.algorithm.set_weights(weights)
+                rows[index] = {name: value for name, value in row.items() if "eval/" not in name} | self._examine()
+        self.rows = rows
+        if state:
+            self.algorithm.set_state(state["algorithm"])
+            self.checkpoint()
+        else:
+            # Weights without their optimiser and replay must not pass for a checkpoint.
+            self.saved_steps = self.env_steps
 
     def _try_checkpoint(self) -> None:
         started = time.monotonic()
@@ -97,6 +139,11 @@ class Training:
 
     def _logged_steps(self) -> float:
         return self.rows[-1]["env_steps"] if self.rows else -1
+
+    def _examine(self) -> Row:
+        row = self.examiner.examine()
+        self.folder.keep_arrays(self.env_steps)
+        return row
 
     def _log_if_due(self, steps_before: int, share_before: float) -> None:
         now, share, interval = self.env_steps, self.share_done, self.settings.evaluation.interval
@@ -112,5 +159,17 @@ class Training:
         if now <= self._logged_steps():
             self.algorithm.take_metrics()
             return
-        row: Row = self.examiner.examine() if is_milestone else {}
-        self.rows.append({"env_steps": now, "time": time.time()} | self.algorithm.take_metrics() | row)
+        self._add_row(self._examine() if is_milestone else {})
+
+    def _add_row(self, evaluation: Row) -> None:
+        self.rows.append(
+            {"env_steps": self.env_steps, "time": time.time()} | self.algorithm.take_metrics() | evaluation
+        )
+
+    def _log_the_end(self) -> None:
+        """A trial that was stopped, and then given the steps it had reached as its budget, has no row or no values."""
+        if self._logged_steps() < self.env_steps:
+            self._add_row(self._examine())
+        elif self.trial.has_policy and self._logged_steps() == self.env_steps and not is_evaluated(self.rows[-1]):
+            self.rows[-1] |= self._examine()
+            self.written_rows = min(self.written_rows, len(self.rows) - 1)

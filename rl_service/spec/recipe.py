@@ -1,0 +1,151 @@
+"""All that decides what a trial learns, by name, so that two trials can be compared and the difference told."""
+
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from rl_service import credentials
+from rl_service.envs import behaviour_version
+from rl_service.envs.settings import EnvSettings
+from rl_service.rewards.registry import reward_class
+from rl_service.spec.gather import hash_of, version_of
+from rl_service.spec.model import TrialSettings
+
+type Recipe = dict[str, str]
+
+SOURCE = "its source's "
+"""Comes before each entry of the trial that `start_from.spec` names."""
+OUR_SIMULATORS = ("gymnasium", "mujoco", "vizdoom", "ale_py", "Box2D")
+"""A new release of rl-service may bring new ones, so their versions are treated like our own behaviour's."""
+# The other resources only say what to reserve.
+_RESOURCES_THAT_CHANGE_RESULTS = {"num_env_runners", "num_envs_per_env_runner", "num_learners"}
+# By words in an env's id or entry point.
+_PROVIDERS = {
+    r" gymnasium\.": "gymnasium",
+    r"mujoco|envs\.humanoid": "mujoco",
+    r"doom": "vizdoom",
+    r"^ale/|envs\.atari": "ale_py",
+    r"box2d": "Box2D",
+    r"^minigrid-": "minigrid",
+    r" envpool$": "envpool",
+}
+_NAMES_AN_OUTPUT = re.compile(r"(^|_)(log|logs|logfile|out|output|trace|record|save|dump)($|_)", re.IGNORECASE)
+
+
+def recipe_of(settings: TrialSettings, marks: Recipe) -> Recipe:
+    """`marks` stand for the user's files and packages. The trial's files must be active."""
+    packages = {f"package {name}": version_of(name) for name in _providers(settings.env)}
+    return settings_entries(settings) | marks | {k: v for k, v in packages.items() if v} | _behaviours(settings)
+
+
+def settings_entries(settings: TrialSettings) -> Recipe:
+    """Defaults are left out, so a new setting changes nothing."""
+    env = settings.env.as_data(exclude_defaults=True)
+    env.pop("step_timeout_s", None)
+    sections = {
+        "env": env | {"id": env["id"] if ":" in env["id"] else env["id"].lower()},
+        "algorithm": settings.algorithm.as_data(exclude_defaults=True),
+        "resources": settings.resources.model_dump(include=_RESOURCES_THAT_CHANGE_RESULTS, exclude_defaults=True),
+    }
+    sections |= {f"rewards.{name}": s.as_data(exclude_defaults=True) for name, s in settings.reward_settings().items()}
+    if settings.start_from:
+        sections["start_from"] = settings.start_from.model_dump(exclude_defaults=True, exclude={"spec", "variant"})
+    entries = {name: text for section, values in sections.items() for name, text in _flatten(section, values)}
+    entries["rewards"] = ", ".join(settings.rewards)
+    # Runs that stop after some episodes sit idle until the others have caught up.
+    return entries | ({"the unit of stop": "episodes"} if settings.stop.episodes else {})
+
+
+def is_behaviour(entry: str) -> bool:
+    """Whether it changes with rl-service itself, and not by anything that the user does."""
+    name = entry.replace(SOURCE, "")
+    return name.startswith("behaviour ") or name.removeprefix("package ") in OUR_SIMULATORS
+
+
+def differing(old: Recipe, new: Recipe) -> list[str]:
+    return sorted(entry for entry in old.keys() | new.keys() if old.get(entry) != new.get(entry))
+
+
+def describe_change(entry: str, old: str | None, new: str | None) -> str:
+    name = entry.replace(SOURCE, "")
+    if name.startswith(("file ", "variable ", "missing ")) or "hidden:" in f"{old}{new}":
+        return f"{entry} {'has changed' if old and new else 'is new' if new else 'is gone'}"
+    absent = "1" if name.startswith("behaviour version") else "absent" if " " in name else "the default"
+    return f"{entry} has changed from {old or absent:.60} to {new or absent:.60}"
+
+
+def outside_inputs(env: EnvSettings) -> Recipe:
+    """The files and variables that kwargs refer to, and that stay where they are. Only those that exist here."""
+    kwargs = [env.kwargs, *(wrapper.kwargs for wrapper in env.wrappers)]
+    inputs = {f"variable {name}": _slow_hash(value) for name, value in credentials.plain_variables(kwargs).items()}
+    paths = [text for text in paths_in(env) if os.path.isabs(os.path.expanduser(text))]
+    files = {text: Path(text).expanduser() for text in paths}
+    return inputs | {f"file {text}": hash_of(file) for text, file in files.items() if os.path.isfile(file)}
+
+
+def paths_in(env: EnvSettings) -> list[str]:
+    """The text in kwargs that may name a file to read."""
+    return [
+        value
+        for path, value in credentials.leaves([env.kwargs, *(wrapper.kwargs for wrapper in env.wrappers)])
+        if type(value) is str and not value.endswith(".log") and not any(_NAMES_AN_OUTPUT.search(str(k)) for k in path)
+    ]
+
+
+def changed_surroundings(recipe: Recipe, inputs: Recipe, env: EnvSettings) -> list[str]:
+    """What a stored trial relied on, did not keep a copy of, and would find different on this machine."""
+    packages = [entry for entry in recipe if entry.startswith("package ") and not is_behaviour(entry)]
+    # A package that travels with the trial is the same everywhere.
+    installed = [e for e in packages if not any(other.startswith(f"file {e.split()[1]}") for other in recipe)]
+    then = inputs | {entry: recipe[entry] for entry in installed}
+    now = outside_inputs(env) | {entry: v for entry in installed if (v := version_of(entry.split()[1]))}
+    return [describe_change(e, then[e], now[e]) for e in differing(then, now) if e in then and e in now]
+
+
+def _providers(env: EnvSettings) -> list[str]:
+    module, _, name = env.id.lower().rpartition(":")
+    if module and not module.startswith(("gymnasium", "rl_service")):
+        return []
+    entry_point = next((spec.entry_point for key, spec in gym.registry.items() if key.lower() == name), "")
+    words = f"{name} {entry_point} {getattr(env, 'backend', '')}"
+    return [package for pattern, package in _PROVIDERS.items() if re.search(pattern, words)]
+
+
+def _behaviours(settings: TrialSettings) -> Recipe:
+    versions = {"the env": behaviour_version(settings.env.id), "the algorithm": settings.algorithm.version}
+    versions |= {name: reward_class(name).version for name in settings.rewards}
+    entries = {f"behaviour version of {name}": str(version) for name, version in versions.items() if version != 1}
+    revisions = getattr(settings.algorithm, "revisions", None)
+    return entries | {f"behaviour '{name}'": "present" for name in (revisions(settings.rewards) if revisions else [])}
+
+
+def _flatten(prefix: str, values: dict[Any, Any]) -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        name = f"{prefix}.{key}" if isinstance(key, str) and key.isidentifier() else f"{prefix}[{key!r}]"
+        if isinstance(value, dict) and value:
+            yield from _flatten(name, value)
+        else:
+            yield name, _exact_text(value)
+
+
+def _exact_text(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(sorted(f"{key!r}: {_exact_text(entry)}" for key, entry in value.items())) + "}"
+    if isinstance(value, list | tuple):
+        return ("[{}]" if isinstance(value, list) else "({})").format(", ".join(map(_exact_text, value)))
+    if isinstance(value, credentials.Secret) and value.was_in_clear:
+        # It only looks like a credential, and may be the word that a game hides.
+        return f"hidden:{_slow_hash(repr(value.value))}"
+    return repr(value)
+
+
+@functools.cache
+def _slow_hash(text: str) -> str:
+    """Costly to guess from, and too short to confirm a guess."""
+    return hashlib.scrypt(text.encode(), salt=b"rl-service", n=2**14, r=8, p=1, dklen=3).hex()

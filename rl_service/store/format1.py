@@ -1,0 +1,76 @@
+"""Brings the trials of format 1, which release 0.1.0 wrote, up to format 2.
+
+Format 1 kept no recipe, and wrote settings as JSON, which loses infinities and integer keys. What it did not record
+is taken to be unchanged. `tune` then records it, so that later changes are noticed.
+"""
+
+import json
+from typing import Any
+
+from rl_service import plugins
+from rl_service.rewards.icm import ICM
+from rl_service.rewards.registry import reward_class
+from rl_service.spec.model import TrialSettings
+from rl_service.spec.recipe import SOURCE, Recipe, is_behaviour, settings_entries
+from rl_service.spec.trial import Trial
+
+
+def migrate(record: dict[str, Any], latest_settings: dict[str, Any], folder_name: str) -> dict[str, Any]:
+    """Adds the entries of format 2 that need no spec. `latest_settings` are those of status.json."""
+    suffix = folder_name.rpartition("-")[2]
+    # Only --fresh made further folders.
+    generation = int(suffix) if suffix.isdigit() and len(suffix) < 12 else 1
+    settings = record["settings"] | latest_settings
+    return record | {"settings": settings, "generation": generation, "parent": None, "inputs": {}, "recipe": {}}
+
+
+def recipe(record: dict[str, Any], files: plugins.Bundle, trial: Trial) -> Recipe:
+    """Of the stored trial, with its gaps filled from today's `trial`."""
+    stored = record["settings"]
+    if list(stored["rewards"]) != list(trial.settings.rewards):
+        return trial.recipe | {"rewards": ", ".join(stored["rewards"])}
+    plugins.activate(trial.files)
+    today = trial.settings.as_data()
+    for section in ("env", "rewards"):
+        stored = stored | {section: _restored(stored[section], today[section])}
+    try:
+        entries = settings_entries(TrialSettings.model_validate(stored))
+    except ValueError:
+        return trial.recipe | {"settings": "ones that are no longer valid"}
+    if "start_from.weights" in trial.recipe and entries.pop("start_from.run", None):
+        entries.pop("start_from.step", None)
+        entries["start_from.weights"] = trial.recipe["start_from.weights"]
+    entries |= {e: text for e, text in trial.recipe.items() if e.startswith(("file ", "package ", "missing "))}
+    # Whole packages were kept then, of which only the imported modules count now.
+    counted = (name for name in files if f"file {name}" in entries or not name.endswith(".py"))
+    entries |= {f"file {name}": plugins.fingerprint(name, files[name]) for name in counted}
+    if trial.source and (stored["start_from"] or {}).get("spec"):
+        # Whether the source is still the same is told from the weights in `start/`.
+        entries |= {e: text for e, text in trial.recipe.items() if e.startswith(SOURCE) and not is_behaviour(e)}
+    return {e: text for e, text in entries.items() if not is_behaviour(e)} | _behaviours(trial, record["versions"])
+
+
+def _restored(stored: Any, today: Any) -> Any:
+    """Today's value wherever format 1 would have written the same for both."""
+    if json.loads(json.dumps(today), parse_constant=lambda name: None) == stored:
+        return today if isinstance(today, dict | list | tuple) or stored is None else stored
+    if isinstance(stored, dict) and isinstance(today, dict):
+        return {key: _restored(value, today[key]) if key in today else value for key, value in stored.items()}
+    if isinstance(stored, list) and isinstance(today, list) and len(stored) == len(today):
+        return list(map(_restored, stored, today, strict=True))
+    return stored
+
+
+def _behaviours(trial: Trial, versions: dict[str, str]) -> Recipe:
+    """Ours all had version 1, but for ICM."""
+    packages = (entry for entry in trial.recipe if entry.startswith("package ") and is_behaviour(entry))
+    entries = {entry: versions.get(entry.split()[1].replace("_", "-"), trial.recipe[entry]) for entry in packages}
+    plugins.activate(trial.files)
+    for name in trial.settings.rewards:
+        owner: Any = next(cls for cls in reward_class(name).__mro__ if "version" in vars(cls))
+        is_ours = owner.__module__.startswith("rl_service.")
+        if (version := (2 if owner is ICM else 1) if is_ours else owner.version) != 1:
+            entries[f"behaviour version of {name}"] = str(version)
+    if trial.source:
+        entries |= {SOURCE + entry: text for entry, text in _behaviours(trial.source, versions).items()}
+    return entries
