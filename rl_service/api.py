@@ -16,6 +16,7 @@ from rl_service.launch.session import cluster_address
 from rl_service.policy.frames import episode_frames, is_drawable
 from rl_service.policy.video import VIDEO_SUFFIXES, rendering_faults, short_video, wants_video, write_video
 from rl_service.report.results import read_results, require_results
+from rl_service.rollout.evaluation import MAX_EPISODE_STEPS
 from rl_service.spec.load import Options
 from rl_service.spec.recipe import changed_surroundings
 from rl_service.spec.trial import Experiment
@@ -125,7 +126,9 @@ def evaluate(
     if states_file:
         play.save_states(states_file, trained, played)
     frame = pd.DataFrame(played.episodes).rename_axis("episode")
-    frame.attrs = {"run": str(trained), "explore": explore}
+    is_endless = not trained.module.rewards.spaces.max_episode_steps
+    cut_short = int((frame["length"] >= MAX_EPISODE_STEPS).sum()) if is_endless else 0
+    frame.attrs = {"run": str(trained), "explore": explore, "cut_short": cut_short}
     return frame
 
 

@@ -32,11 +32,13 @@ def _report(arguments: argparse.Namespace) -> int:
 
 def _evaluate(arguments: argparse.Namespace) -> int:
     from rl_service.api import evaluate
-    from rl_service.report.tables import episodes_table
+    from rl_service.report.tables import cut_short_note, episodes_table
 
     names = ("step", "episodes", "explore", "seed", "video", "save_states", "skill", "output")
     episodes = evaluate(arguments.run, **{name: getattr(arguments, name) for name in names})
     print(episodes_table(episodes).as_text())
+    if count := episodes.attrs["cut_short"]:
+        print(cut_short_note(f"{count} of the episodes"))
     for file in filter(None, (arguments.video, arguments.save_states)):
         print(f"Wrote {file}")
     return 0

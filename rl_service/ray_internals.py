@@ -50,11 +50,16 @@ def sheltered_daemons() -> Iterator[None]:
     """
     from ray._private import services
 
+    class Sheltered(services.ConsolePopen):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options, start_new_session=True)
+
+        def terminate(self) -> None:
+            self.kill()
+
     earlier = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
     try:
-        with mock.patch.object(
-            services, "ConsolePopen", functools.partial(services.ConsolePopen, start_new_session=True)
-        ):
+        with mock.patch.object(services, "ConsolePopen", Sheltered):
             yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, earlier)

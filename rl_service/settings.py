@@ -54,11 +54,8 @@ def schedule_of(value_type: Any) -> Any:
         if not isinstance(value, list | tuple):
             return number.validate_python(value)
         steps = [point[0] for point in value if isinstance(point, list | tuple) and point]
-        if len(steps) > 1 and all(isinstance(step, int | float) and step <= 1 for step in steps):
-            raise ValueError(
-                f"this schedule ends at env step {steps[-1]}. Its points are [env steps, value], not shares of the "
-                "budget, so write the steps out, as in [[0, 1e-3], [1e5, 0]]."
-            )
+        if any(isinstance(step, float) and 0 < step < 1 for step in steps):
+            raise ValueError("a schedule's points are [env steps, value], not shares of the budget")
         schedule = points.validate_python(value)
         if not schedule or schedule[0][0] != 0 or any(a[0] >= b[0] for a, b in pairwise(schedule)):
             raise ValueError("a schedule is [[0, value], [env_steps, value], ...] with rising steps")

@@ -129,10 +129,9 @@ def test_a_trial_outlasts_a_crashed_doom_engine(lab):
 
 @pytest.mark.cluster
 def test_the_driver_does_not_grow_over_200_trials(lab):
-    command = lab.start("tune", lab.write_spec(seeds=200, stop={"env_steps": 500}))
+    command = lab.start("tune", lab.write_spec(env={"id": "CartPole-v1"}, seeds=200, stop={"env_steps": 500}))
     # MLflow is loaded in the background, once.
     command.wait_until(lambda: any(folder.mlflow_link.exists() for folder in lab.folders()))
-    lab.let_go()
     driver, sizes = psutil.Process(command.process.pid), {}
     while is_alive(driver) and (done := command.text.count(" finished")) < 195:
         sizes[done] = driver.memory_info().rss

@@ -7,10 +7,13 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import threading
+import time
 from contextlib import suppress
 from urllib.request import urlopen
 
+import psutil
 import pytest
 
 from rl_service.store.checkpoints import Checkpoints
@@ -106,7 +109,6 @@ def test_faults_fail_one_trial_each_and_the_launch_keeps_to_itself(lab):
     runs = {run.data.tags["variant"]: run for run in lab.runs()}
     assert [runs[name].info.status for name in variants] == ["FINISHED", "FAILED", "FAILED", *["FINISHED"] * 3]
     assert "flux capacitor" in runs["raise"].data.tags["error"]
-    # With one CPU, one of these had a fresh actor and the others inherited it.
     for metric in ("loss/policy", "loss/value"):
         first, again, last = (lab.curve(runs[name], metric) for name in ("first", "again", "last"))
         assert len(first) == 10 and first == again == last
@@ -119,15 +121,91 @@ def test_faults_fail_one_trial_each_and_the_launch_keeps_to_itself(lab):
     assert {file.name for file in lab.home.iterdir()} <= {".cache", ".config"}
 
 
-@pytest.mark.slow
-def test_sigterm_stops_with_a_checkpoint_and_says_how_to_resume(lab):
+@pytest.mark.parametrize("to", ["the group", pytest.param("every process", marks=pytest.mark.slow)])
+def test_sigterm_stops_with_a_checkpoint_and_says_how_to_resume(lab, to):
     command = lab.start("tune", lab.write_spec(checkpoints={"interval_s": 3600}, seeds=2), "--num-cpus", 1)
-    command.wait_until(lambda: "steps (" in command.text)
+    command.wait_until(lambda: any(folder.rows() for folder in lab.folders()))
+    # As `timeout` does, and as a batch scheduler may.
     command.process.terminate()
-    text = command.finish(128 + signal.SIGTERM)
+    time.sleep(0.05)
+    os.killpg(command.process.pid, signal.SIGTERM)
+    for process in lab.processes() if to == "every process" else []:
+        with suppress(psutil.NoSuchProcess):
+            process.terminate()
+    text = command.finish(128 + signal.SIGTERM, timeout_s=50)
     assert not lab.processes() and not noise_in(text)
     assert "1 interrupted" in text and "1 waiting" in text and "To resume" in text
     assert lab.checkpointed() and sorted(run.info.status for run in lab.runs()) == ["KILLED", "SCHEDULED"]
+
+
+UNRULY = """
+import ctypes, os, signal, sys, time
+from toys import Toy
+
+class Unruly(Toy):
+    def __init__(self, how, api_key):
+        self.how, self.api_key, self.steps = how, api_key, 0
+
+    def respond(self, action):
+        self.steps += 1
+        sys.steps_in_this_process = getattr(sys, "steps_in_this_process", 0) + 1
+        if self.steps == 20:
+            exec(self.how)
+        return float(sys.steps_in_this_process), False
+"""
+FAULTS = {
+    "exits": ("sys.exit(0)", r"the env called sys.exit\(0\)"),
+    "sleeps": ("time.sleep(600)", r"step\(\) did not return within 2 s.*env.step_timeout_s"),
+    "tells": ("raise KeyError(self.api_key)", r"KeyError: '\*\*\*'"),
+    "is_deaf": (
+        "signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGURG}); ctypes.CDLL(None).sleep(600)",
+        "env.step_timeout_s",
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("runners", [0, 1])
+def test_an_unruly_env_fails_with_its_cause_and_reaches_no_other_trial(lab, runners):
+    (lab.work / "unruly.py").write_text(UNRULY)
+    faults = {name: fault for name, fault in FAULTS.items() if not runners or name != "is_deaf"}
+    variants = {"a": {}, "b": {}} | {name: {"env": {"kwargs": {"how": how}}} for name, (how, _) in faults.items()}
+    env = {"id": "unruly.py:Unruly", "kwargs": {"how": "", "api_key": "made-up-key"}, "step_timeout_s": 2}
+    shares = {"num_cpus_for_main_process": 0.5} | ({"num_cpus_per_env_runner": 0.5} if runners else {})
+    resources = {"num_envs_per_env_runner": 1, "num_env_runners": runners} | shares
+    spec = lab.write_spec(env=env, resources=resources, stop={"env_steps": 100}, variants=variants)
+    text = lab.run("tune", spec, "--num-cpus", 1, expect=1)
+
+    folders = {folder.record()["variant"]: folder for folder in lab.folders()}
+    for name, (_, cause) in faults.items():
+        assert re.search(rf"{name}/seed=0 failed: .*{cause}", text)
+    assert folders["a"].rows()[-1]["eval/task_return"] == folders["b"].rows()[-1]["eval/task_return"]
+    assert "made-up-key" not in text
+    assert not [file for file, data in contents_of(lab.work / "rl_results").items() if b"made-up-key" in data]
+
+
+def test_a_busy_thread_cannot_end_the_process_while_ray_shuts_down(lab):
+    code = """if True:
+        import gc, threading, time
+        from rl_service.launch.session import ray_session
+        import ray
+
+        def be_busy():
+            while not has_ended.is_set():
+                if not ray.is_initialized() and gc.isenabled():
+                    cycles and cycles.pop()
+                    gc.collect()
+
+        has_ended = threading.Event()
+        with ray_session(None, 1):
+            gc.freeze()
+            cycles = [[ray.put(i)] for i in range(2000)]
+            for cycle in cycles:
+                cycle.append(cycle)
+            threading.Thread(target=be_busy).start()
+        has_ended.set()
+    """
+    assert "already been shutdown" not in lab.spawn(sys.executable, "-c", code).finish()
 
 
 @pytest.mark.slow

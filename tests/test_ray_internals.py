@@ -22,6 +22,8 @@ from rl_service import ray_internals
         (Node.start_head_processes, "self.start_api_server("),
         (Node.start_head_processes, "self.start_monitor()"),
         (Node.start_ray_processes, "self.start_log_monitor()"),
+        (services.start_ray_process, "ConsolePopen("),
+        (Node._kill_process_impl, "process.terminate()"),
         (torch_config._TorchBackend.on_start, "_setup_torch_process_group,"),
         (torch_config._TorchBackend.on_start, "get_address_and_port"),
         (job_supervisor, "RAY_JOB_CONFIG_JSON_ENV_VAR"),

@@ -101,6 +101,7 @@ def test_bad_options(options, message):
         ("1e-3", ".nan", "spec.yaml:4: algorithm.lr"),
         ("1e-3", "[[5, 1], [0, 2]]", "spec.yaml:4: .*rising steps"),
         ("1e-3", "[[0, 1e-2], [1.0, 0]]", "spec.yaml:4: algorithm.lr: .*not shares of the budget"),
+        ("1e-3", "[[0, 1e-2], [100, 0]]", "ends at env step 100, and would first count at step 2,048"),
         ("1e-3", "[[0, 1e-2], [0.5, 0]]", "not shares of the budget"),
         ("CartPole-v1", "CartPole-v1, kwargs: {a: !!set {1}}", "spec.yaml:1: !!set cannot be stored"),
         ("lr: 1e-3", "gamma: 1.5", "spec.yaml:4: algorithm.gamma: .*less than or equal to 1"),

@@ -28,6 +28,22 @@ class Job:
     def is_complete(self) -> bool:
         return standing(self.trial, self.folder).is_complete
 
+    def queue(self) -> None:
+        if not self.folder.exists():
+            self.folder.create(self.trial)
+            return
+        self.folder.upgrade(self.trial)
+        (self.folder.artifacts / "error.txt").delete()
+        self.folder.set_state(self.trial, "waiting")
+
+    def keep(self) -> None:
+        """For one that is complete. An extension that got nowhere is no longer wanted, and neither is its error."""
+        self.folder.upgrade(self.trial)
+        found = standing(self.trial, self.folder)
+        if found.state == "finished" and found.status.state != "finished" and not found.is_past:
+            (self.folder.artifacts / "error.txt").delete()
+            self.mark("finished")
+
     def mark(self, state: State, error: str = "") -> None:
         """A full disk must not end the other trials. A trial left unmarked counts as unfinished."""
         with suppress(OSError):

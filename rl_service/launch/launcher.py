@@ -63,7 +63,10 @@ def launch(experiments: list[Experiment], destination: Destination, fresh: bool 
     with lease(output, [job.trial for job in jobs]), StopRequest() as stop:
         for experiment in experiments:
             _introduce(experiment, output, fresh)
-        _keep(complete)
+        if complete:
+            print(f"{len(complete)} trials had finished already. --fresh runs them anew.", flush=True)
+        for job in complete:
+            job.keep()
         try:
             if pending:
                 _run(jobs, starts, address, destination.num_cpus, mirror, stop.event)
@@ -101,7 +104,7 @@ def _run(
             check_nodes_share(starts.output)
         for job in starts.pending:
             if not stop.is_set():
-                _queue(job)
+                job.queue()
                 mirror.notify(job.experiment, job.folder)
         _hide_superseded(jobs, starts.output, mirror)
         mirror.start()
@@ -117,27 +120,6 @@ def _introduce(experiment: Experiment, output: Location, fresh: bool) -> None:
     set_aside = [] if fresh or experiment.smoke else describe_set_aside(superseded(output, experiment))
     notes = [*describe_renaming(output, experiment), *set_aside]
     print(describe_arms(experiment), *(f"  {note}" for note in notes), sep="\n", flush=True)
-
-
-def _keep(complete: list[Job]) -> None:
-    if complete:
-        print(f"{len(complete)} trials had finished already. --fresh runs them anew.", flush=True)
-    for job in complete:
-        job.folder.upgrade(job.trial)
-        found = standing(job.trial, job.folder)
-        # An extension that got nowhere is no longer wanted.
-        if found.state == "finished" and found.status.state != "finished" and not found.is_past:
-            (job.folder.artifacts / "error.txt").delete()
-            job.mark("finished")
-
-
-def _queue(job: Job) -> None:
-    if not job.folder.exists():
-        job.folder.create(job.trial)
-        return
-    job.folder.upgrade(job.trial)
-    (job.folder.artifacts / "error.txt").delete()
-    job.folder.set_state(job.trial, "waiting")
 
 
 def _hide_superseded(jobs: list[Job], output: Location, mirror: Mirror) -> None:

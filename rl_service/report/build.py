@@ -73,7 +73,7 @@ def build_report(results: Results) -> Report:
         data["claims"] = _claims_frame(verdicts)
     overview = {"trials": _tally([result.state for result in results.trials])}
     overview |= {"claims": f"{sum(v.outcome == 'holds' for v in verdicts)} of {len(verdicts)} hold"} if verdicts else {}
-    notes = results.notes + _notes(experiment, verdicts)
+    notes = results.notes + _notes(results, verdicts)
 
     page = _template().render(
         experiment=experiment,
@@ -146,8 +146,11 @@ def _tally(words: list[str]) -> str:
     return ", ".join(f"{count} {word}" for word, count in Counter(words).items())
 
 
-def _notes(experiment: Experiment, verdicts: list[Verdict]) -> list[str]:
+def _notes(results: Results, verdicts: list[Verdict]) -> list[str]:
+    experiment = results.experiment
     notes = ["This is a smoke run, too short for its values to mean anything."] if experiment.smoke else []
+    if cut := [arm.name for arm in results.arms if any(arm.values("eval/cut_short").values())]:
+        notes.append(tables.cut_short_note(f"Some evaluation episodes of {', '.join(cut)}"))
     if unjudged := len(experiment.overview.claims) - len(verdicts):
         notes.append(f"Claims not checked, because --variant left out a variant that they name: {unjudged}.")
     return notes

@@ -17,6 +17,7 @@ from rl_service.report.statistics import (
     within_a_rate,
 )
 from rl_service.report.text import MISSING, Table
+from rl_service.rollout.evaluation import MAX_EPISODE_STEPS
 
 _FINAL_COLUMNS = "metric arm env_steps seeds planned_seeds mean stderr iqm low high interval over values".split()  # noqa: SIM905
 
@@ -139,6 +140,10 @@ def episodes_table(episodes: pd.DataFrame) -> Table:
         *["episodes"] * int(episodes.isna().any(axis=None)),
     ]
     return Table(title, header, [row[: len(header)] for row in rows])
+
+
+def cut_short_note(subject: str) -> str:
+    return f"{subject} did not end, and were cut at {MAX_EPISODE_STEPS:,} steps. env.max_episode_steps sets a limit."
 
 
 def skills_text(ranking: pd.DataFrame) -> str:

@@ -100,7 +100,11 @@ class _Gatherer:
             self._add_module(*found, inner)
             if found[0].parts[0] == plugins.OUTSIDE:
                 self._mark_version(top)
-        return bool(found)
+            return True
+        compiled = plugins.find_on_path(top)
+        if compiled and compiled.is_file():
+            self.marks[f"file {top}{compiled.suffix}"] = hash_of(compiled)
+        return bool(compiled)
 
     def add_package_data(self) -> None:
         """A package travels whole. Which data it opens cannot be told, so all of it counts."""
@@ -123,7 +127,7 @@ class _Gatherer:
         beside = [home / top, PurePosixPath(top)] if home.parts[:1] != (plugins.OUTSIDE,) else [PurePosixPath(top)]
         places = [(name, self._beside(name)) for name in [*beside, *[outside] * self.stored]]
         if on_path := plugins.find_on_path(top):
-            places.append((outside, on_path.with_name(top)))
+            places.append((outside, on_path if on_path.is_dir() else on_path.with_name(top)))
         places += [(outside, folder / top) for folder in (*self._added_to_path, Path.cwd())]
         # As in Python, a folder without __init__.py comes last.
         for is_module in (_source_of, lambda place: place.is_dir() and any(place.rglob("*.py"))):
@@ -155,7 +159,7 @@ class _Gatherer:
             raise InputError(f"{name}, line {error.lineno}: {error.msg}") from error
         home = PurePosixPath(name).parent
         self._added_to_path += [Path(folder) for folder in imports.folders if os.path.isdir(folder)]
-        if home.name and (file.parent / "__init__.py").is_file():
+        if home.name not in ("", "..", plugins.OUTSIDE) and (file.parent / "__init__.py").is_file():
             self._add_module(home, file.parent, [])
         for module in sorted(imports.modules | imports.guesses):
             if ups := len(module) - len(module.lstrip(".")):

@@ -20,6 +20,7 @@ from rl_service.spec.editing import apply_set, is_search, merge, replace_at, wal
 from rl_service.spec.gather import Gathered, gather
 from rl_service.spec.model import MAX_TRIALS, Overview, Repeats, StartFrom, TrialSettings
 from rl_service.spec.recipe import SOURCE, outside_inputs, paths_in, recipe_of
+from rl_service.spec.schedules import check_schedules
 from rl_service.spec.trial import Experiment, Trial, digest
 
 _ARM_KEYS = [*TrialSettings.model_fields, *Repeats.model_fields]
@@ -201,6 +202,8 @@ class _Spec:
         modules = [r.rpartition(":")[0] for found in references.values() for r in found if not plugins.is_plugin(r)]
         plugins.activate(self._gather(names, modules).files)
         settings = TrialSettings.model_validate(self._with_source_beside(document))
+        if self.options.check:
+            check_schedules(settings)
         if self.options.smoke:
             settings = _shrink_for_smoke(settings)
         names["rewards"] += [name for reward in settings.reward_settings().values() for name in reward.named_files()]

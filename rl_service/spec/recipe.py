@@ -21,6 +21,7 @@ type Recipe = dict[str, str]
 
 SOURCE = "its source's "
 """Comes before each entry of the trial that `start_from.spec` names."""
+WEIGHTS = "start_from.weights"
 OUR_SIMULATORS = ("gymnasium", "mujoco", "vizdoom", "ale_py", "Box2D")
 """A new release of rl-service may bring new ones, so their versions are treated like our own behaviour's."""
 # The other resources only say what to reserve.
@@ -35,7 +36,11 @@ _PROVIDERS = {
     r"^minigrid-": "minigrid",
     r" envpool$": "envpool",
 }
-_NAMES_AN_OUTPUT = re.compile(r"(^|_)(log|logs|logfile|out|output|trace|record|save|dump)($|_)", re.IGNORECASE)
+# Kwargs with these words name a file that the env writes, or one that must not be copied.
+_NAMES_NO_INPUT = re.compile(
+    r"(^|_)(log|logs|logfile|out|output|trace|record|save|dump|key|keyfile|token|secrets?|credentials?|password)($|_)",
+    re.IGNORECASE,
+)
 
 
 def recipe_of(settings: TrialSettings, marks: Recipe) -> Recipe:
@@ -60,6 +65,13 @@ def settings_entries(settings: TrialSettings) -> Recipe:
     entries["rewards"] = ", ".join(settings.rewards)
     # Runs that stop after some episodes sit idle until the others have caught up.
     return entries | ({"the unit of stop": "episodes"} if settings.stop.episodes else {})
+
+
+def with_weights(recipe: Recipe, weights: str) -> Recipe:
+    """What counts is the snapshot that `start_from.run` chose, and not how it was named."""
+    return {e: text for e, text in recipe.items() if e not in ("start_from.run", "start_from.step")} | {
+        WEIGHTS: weights
+    }
 
 
 def is_behaviour(entry: str) -> bool:
@@ -94,7 +106,7 @@ def paths_in(env: EnvSettings) -> list[str]:
     return [
         value
         for path, value in credentials.leaves([env.kwargs, *(wrapper.kwargs for wrapper in env.wrappers)])
-        if type(value) is str and not value.endswith(".log") and not any(_NAMES_AN_OUTPUT.search(str(k)) for k in path)
+        if type(value) is str and not value.endswith(".log") and not any(_NAMES_NO_INPUT.search(str(k)) for k in path)
     ]
 
 

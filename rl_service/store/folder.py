@@ -91,7 +91,7 @@ class TrialFolder:
 
     def write_spec(self, trial: Trial) -> None:
         """A spec that runs this one trial, from where it lies."""
-        resolved = _storable(trial) | {"seeds": [trial.seed]}
+        resolved: dict[str, Any] = _storable(trial) | {"seeds": [trial.seed]}
         if start := (self.root / "start" / "source.json").read_json():
             resolved["start_from"] = start | {"critics": resolved["start_from"]["critics"]}
         (self.root / "spec.yaml").write_bytes(dump(resolved).encode())

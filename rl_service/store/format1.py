@@ -11,7 +11,7 @@ from rl_service import plugins
 from rl_service.rewards.icm import ICM
 from rl_service.rewards.registry import reward_class
 from rl_service.spec.model import TrialSettings
-from rl_service.spec.recipe import SOURCE, Recipe, is_behaviour, settings_entries
+from rl_service.spec.recipe import SOURCE, WEIGHTS, Recipe, is_behaviour, settings_entries, with_weights
 from rl_service.spec.trial import Trial
 
 
@@ -37,9 +37,8 @@ def recipe(record: dict[str, Any], files: plugins.Bundle, trial: Trial) -> Recip
         entries = settings_entries(TrialSettings.model_validate(stored))
     except ValueError:
         return trial.recipe | {"settings": "ones that are no longer valid"}
-    if "start_from.weights" in trial.recipe and entries.pop("start_from.run", None):
-        entries.pop("start_from.step", None)
-        entries["start_from.weights"] = trial.recipe["start_from.weights"]
+    if WEIGHTS in trial.recipe and "start_from.run" in entries:
+        entries = with_weights(entries, trial.recipe[WEIGHTS])
     entries |= {e: text for e, text in trial.recipe.items() if e.startswith(("file ", "package ", "missing "))}
     # Whole packages were kept then, of which only the imported modules count now.
     counted = (name for name in files if f"file {name}" in entries or not name.endswith(".py"))

@@ -30,8 +30,8 @@ def superseded(output: Location, experiment: Experiment) -> list[SetAside]:
     pairs = shelf.place_all(experiment)
     in_use = {folder.root.path for _, folder in pairs}
     arms: dict[str, dict[int, Trial]] = defaultdict(dict)
-    for trial, _ in pairs:
-        arms[trial.arm][trial.seed] = trial
+    for each, _ in pairs:
+        arms[each.arm][each.seed] = each
     found = []
     for stored in reversed(shelf.stored(experiment.name, experiment.smoke)):
         if stored.arm not in arms or stored.folder.root.path in in_use:

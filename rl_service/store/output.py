@@ -10,6 +10,7 @@ import torch
 
 from rl_service.credentials import redact
 from rl_service.errors import InputError, suggest
+from rl_service.spec.recipe import WEIGHTS, with_weights
 from rl_service.spec.trial import Experiment, Trial, file_name
 from rl_service.store.checkpoints import Snapshots
 from rl_service.store.folder import Descent, TrialFolder
@@ -18,7 +19,6 @@ from rl_service.store.standing import standing
 from rl_service.store.stored import StoredTrial
 
 DEFAULT_OUTPUT = "rl_results"
-_WEIGHTS = "start_from.weights"
 
 
 def output_location(given: str | os.PathLike[str] | None) -> Location:
@@ -89,7 +89,7 @@ class Shelf:
         start = trial.settings.start_from
         if trial.source:
             return replace(trial, source=self.pin(trial.source))
-        if not start or not start.run or _WEIGHTS in trial.recipe:
+        if not start or not start.run or WEIGHTS in trial.recipe:
             return trial
         try:
             source = find_run(self.output, start.run)
@@ -100,14 +100,13 @@ class Shelf:
             for each in reversed(self.stored(trial.spec, trial.smoke)):
                 old = each.record["settings"]["start_from"] or {}
                 is_meant = os.path.basename(old.get("run") or "") == os.path.basename(redact(start.run).rstrip("/"))
-                if is_meant and start.step in (None, old["step"]) and _WEIGHTS in each.record["recipe"]:
-                    weights, step = each.record["recipe"][_WEIGHTS], old["step"]
+                if is_meant and start.step in (None, old["step"]) and WEIGHTS in each.record["recipe"]:
+                    weights, step = each.record["recipe"][WEIGHTS], old["step"]
                     break
             else:
                 return trial
-        recipe = {e: text for e, text in trial.recipe.items() if e not in ("start_from.run", "start_from.step")}
         settings = trial.settings.model_copy(update={"start_from": start.model_copy(update={"step": step})})
-        return replace(trial, recipe=recipe | {_WEIGHTS: weights}, settings=settings)
+        return replace(trial, recipe=with_weights(trial.recipe, weights), settings=settings)
 
     def starts_as(self, stored: StoredTrial, trial: Trial) -> bool:
         """Whether it started from the weights that the trial would get now, as far as that can be told."""
@@ -119,7 +118,7 @@ class Shelf:
             folder = self.place(source)
             if (step := standing(source, folder).last_step) is None:
                 return not is_old or bool(self.trials_like(source)) or not self.of_variant_and_seed(source)
-        elif _WEIGHTS in trial.recipe:
+        elif WEIGHTS in trial.recipe:
             folder, step = find_run(self.output, str(start.run)), start.step
         else:
             return True
