@@ -42,7 +42,7 @@ def main(name: str) -> None:
         with ProductTimer() as timer:
             algorithm.training_step()
         runner = algorithm.env_runner
-        actions = algorithm.sample(algorithm.length).fragment["actions"]
+        actions = algorithm.sample(algorithm.length).fragment.actions
         actions = [np.array(runner.module.actions.to_env(torch.from_numpy(step))) for step in actions]
         env_seconds = [seconds_of(lambda: [runner.collector.envs.step(step) for step in actions]) for _ in range(9)]
     print(algorithm.steps_per_round / (timer.total() + statistics.median(env_seconds)))

@@ -17,7 +17,7 @@ import psutil
 
 from benchmarks.trials import print_header, print_row, write_spec
 from benchmarks.workloads import WORKLOADS, Workload
-from rl_service.policy.load import config_of
+from rl_service.policy.config import config_of
 from rl_service.store.folder import TrialFolder
 from rl_service.store.location import Location
 

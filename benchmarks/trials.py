@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from rl_service.policy.load import config_of
+from rl_service.policy.config import config_of
 from rl_service.spec.load import Options, load_experiments
 from rl_service.spec.trial import Trial
 

@@ -104,7 +104,7 @@ def sections() -> Iterator[str]:
     for name, algorithm in ALGORITHMS.items():
         names[algorithm].append(f"`{name}`")
     for algorithm, its_names in names.items():
-        actions = f"Actions: {', '.join(space.__name__ for space in algorithm.action_spaces)}."
+        actions = f"Actions: {' and '.join(algorithm.takes_actions)}."
         summary = f"{inspect.cleandoc(algorithm.__doc__ or '')} {actions}".strip()
         yield section(f"### {', '.join(its_names)}", summary, own_rows(algorithm, AlgorithmSettings))
 

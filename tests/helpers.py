@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from rl_service.policy.load import config_of
+from rl_service.policy.config import config_of
 from rl_service.rollout.evaluation import evaluate, make_evaluation_envs
 from rl_service.spec.load import Options, load_experiments
 

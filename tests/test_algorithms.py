@@ -8,7 +8,6 @@ from rl_service.algorithms.on_policy import generalized_advantages
 from rl_service.algorithms.ppo import clipped_surrogate
 from rl_service.algorithms.trpo import conjugate_gradient
 from rl_service.rewards.registry import BUILT_IN
-from rl_service.rollout.columns import flat_tensors
 from tests.helpers import measure, trained, trial_of
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
@@ -37,10 +36,10 @@ def test_advantages_keep_their_scale_unless_normalized(name):
         with trained(trial) as run:
             [learner] = run.call_learners(lambda learner: learner)
             fragment = run.sample(16).fragment
-            steps = flat_tensors(fragment)
+            steps = fragment.flat()
             batch = learner.prepare_batch(fragment, steps)
-            advantages[normalize] = batch["advantages"]
-            errors = steps["task_reward"] - learner.agent.forward_train(batch)["values"][:, 0]
+            advantages[normalize] = batch.advantages
+            errors = steps.task_reward - learner.agent.forward_train(batch).values[:, 0]
     torch.testing.assert_close(advantages[False], errors)
     torch.testing.assert_close(advantages[True], (errors - errors.mean()) / errors.std(correction=0))
 
@@ -62,7 +61,7 @@ def test_a_reward_moves_the_policy_only_when_it_has_weight(name):
         pressed = []
         for seed in range(1 if weight else 5):
             trial = trial_of("toys.py:Buttons", QUICK[name], {"task": {}, PAYS: {"weight": weight}}, seed)
-            with trained(trial, 2000 if weight else 700) as run:
+            with trained(trial, 2000) as run:
                 metrics = run.take_metrics() | measure(run)
             pressed.append(metrics["eval/pressed"])
             assert metrics["episode/task_return"] == metrics["eval/task_return"] == 0
@@ -127,12 +126,12 @@ def test_trpos_fisher_matrix_is_the_hessian_of_the_kl_divergence(env):
     with trained(trial_of(env, QUICK["trpo"] | {"cg_damping": 0.5}), 512) as run:
         [learner] = run.call_learners(lambda learner: learner)
         agent, distribution = learner.agent, learner.agent.distribution
-        inputs = agent.inputs(flat_tensors(run.sample(8).fragment)["obs"])
+        inputs = agent.inputs(run.sample(8).fragment.flat().obs)
     current = distribution.parameters_of(agent.actor.plain(agent.encoder(inputs)))
     kl, vector = distribution.kl([x.detach() for x in current], current), torch.randn_like(learner.policy_weights)
     slope = torch.cat([x.flatten() for x in torch.autograd.grad(kl, learner.policy, create_graph=True)])
     expected = torch.cat([x.flatten() for x in torch.autograd.grad(slope @ vector, learner.policy)])
-    product = learner.fisher_product({"inputs": inputs}, distribution.parameters_of(agent.actor(agent.encoder(inputs))))
+    product = learner.fisher_product(inputs, distribution.parameters_of(agent.actor(agent.encoder(inputs))))
     for _ in range(2):
         assert (product(vector) - 0.5 * vector - expected).norm() < 1e-3 * expected.norm()
 
@@ -143,7 +142,7 @@ def test_controls():
     # Doing nothing is 0 in the env's own units, which here is the lower bound.
     with trained(trial_of("toys.py:Matching", "noop")) as run:
         module = run.env_runner.module
-        assert module.actions.to_env(module.act({"obs": torch.rand(2, 2)}, None)).tolist() == [[0], [0]]
+        assert module.act({"obs": torch.rand(2, 2)}, None).for_env.tolist() == [[0], [0]]
 
 
 @pytest.mark.parametrize(("num_envs", "ratio"), [(1, 0.25), (24, 0.25), (8, 1.5)])
@@ -167,6 +166,28 @@ def test_every_reward_trains_with_every_algorithm(name, reward, keys):
     assert any(key.startswith(("actor.", "q.")) for key in changed)
     assert any(key.startswith("rewards.members.") for key in changed) == (reward not in ("task", "smirl"))
     assert not any("reward_rnd.target" in key and "moments" not in key for key in changed)
+
+
+@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize("reward", ["smirl", "icm", "rnd", "count", "diayn"])
+def test_every_reward_is_what_every_algorithm_is_paid(name, reward):
+    """With no discount, the target of each step is its reward, which here is three times the raw one."""
+    algorithm = QUICK[name] | {"gamma": 0} | ({"rollout_fragment_length": 29} if "hiddens" in QUICK[name] else {})
+    env, rewards = f"toys.py:{'Matching' if name == 'sac' else 'Toy'}", {reward: {"weight": 3, "normalize": "none"}}
+    with trained(trial_of(env, algorithm, rewards), 1) as run, torch.no_grad():
+        [learner] = run.call_learners(lambda learner: learner)
+        if "hiddens" in QUICK[name]:
+            windows = learner.replay.sample(50, 1, np.random.default_rng(0))
+            paid, starts = learner.prepare_batch(windows).reward.view(50, -1)[:, -1], windows.positions[:, 0]
+            if reward == "smirl":
+                raw = torch.from_numpy(learner.replay.stored.rewards[starts])
+            else:
+                raw = learner.rewards.score(learner.read_steps(starts, windows.positions[:, 1]))
+        else:
+            steps = (fragment := run.sample(12).fragment).flat()
+            paid, raw = learner.prepare_batch(fragment, steps).returns[:, 0], learner.rewards.score(steps)
+    assert raw.std() > 0
+    torch.testing.assert_close(paid, 3 * raw[:, 0], atol=1e-5, rtol=1e-4)
 
 
 ALL_REWARDS = {name: {} for name in BUILT_IN} | {"smirl": {"density": "vae"}, "diayn": {"prior": "learned"}}

@@ -1,12 +1,14 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
 from scipy.special import log_softmax
 
+from rl_service.core.columns import map_columns
 from rl_service.envs.batch import make_batch
 from rl_service.networks.perceptron import Perceptron
 from rl_service.rollout.collector import Collector
-from rl_service.rollout.columns import flat_tensors, map_columns
 from tests.helpers import module_of, trained, trial_of
 
 REWARDS = {"smirl": {}, "icm": {}, "rnd": {}, "count": {}, "diayn": {}}
@@ -17,9 +19,8 @@ HOME = {"id": "rl_service/MyWayHome-v0", "kwargs": {"spawn": "sparse"}, "frame_s
 def rewards_and_steps(env, rewards, length=20):
     trial = trial_of(env, "random", rewards)
     torch.manual_seed(0)
-    module, collector = module_of(trial), Collector(make_batch(trial.settings.env, 4))
-    collector.reset(module, 0)
-    return module.rewards, flat_tensors(collector.collect(module, length, True).fragment)
+    collector = Collector(module_of(trial), make_batch(trial.settings.env, 4), seed=0)
+    return collector.agent.rewards, collector.collect(length, True).fragment.flat()
 
 
 def in_numpy(perceptron, x):
@@ -30,15 +31,15 @@ def in_numpy(perceptron, x):
 
 
 def standardized(steps, key, limit):
-    seen = steps["next_obs"]["obs"].double().numpy()
-    return np.clip((steps[key]["obs"].numpy() - seen.mean(0)) / seen.std(0), -limit, limit)
+    seen = steps.next_obs["obs"].double().numpy()
+    return np.clip((getattr(steps, key)["obs"].numpy() - seen.mean(0)) / seen.std(0), -limit, limit)
 
 
 @pytest.mark.parametrize("env", ["toys.py:Toy", "toys.py:Matching"])
 def test_icm_equals_its_formula(env):
     rewards, steps = rewards_and_steps(env, {"icm": {"eta": 3, "beta": 0.3}})
     rewards.update_statistics(steps)
-    icm, actions = rewards.by_name["icm"], steps["actions"].numpy()
+    icm, actions = rewards.by_name["icm"], steps.actions.numpy()
     before, after = (in_numpy(icm.projection, standardized(steps, key, 10)) for key in ("obs", "next_obs"))
     encoded = np.eye(3)[actions] if actions.ndim == 1 else actions
     forward = 0.5 * np.square(in_numpy(icm.forward_model, np.hstack([before, encoded])) - after).sum(1)
@@ -58,9 +59,9 @@ def test_rnd_equals_its_formula():
 
 def test_count_equals_its_formula():
     rewards, steps = rewards_and_steps("toys.py:Toy", {"count": {"bin_width": 0.25}})
-    assert (steps["rewards"] == 1).all()
+    assert (steps.rewards == 1).all()
     rewards.update_statistics(steps)
-    cells = np.round(steps["next_obs"]["obs"].numpy() / 0.25)
+    cells = np.round(steps.next_obs["obs"].numpy() / 0.25)
     visits = (cells[:, None] == cells).all(2).sum(1)
     np.testing.assert_allclose(rewards.score(steps)[:, 0], (visits + 1) ** -0.5, rtol=1e-6)
 
@@ -69,7 +70,7 @@ def test_diayn_equals_its_formula():
     rewards, steps = rewards_and_steps("toys.py:Toy", {"diayn": {"num_skills": 5}})
     rewards.update_statistics(steps)
     log_q = log_softmax(in_numpy(rewards.by_name["diayn"].discriminator, standardized(steps, "next_obs", 10)), 1)
-    expected = log_q[np.arange(80), steps["states"]["diayn"].argmax(1)] + np.log(5)
+    expected = log_q[np.arange(80), steps.states["diayn"].argmax(1)] + np.log(5)
     np.testing.assert_allclose(rewards.score(steps).detach()[:, 0], expected, atol=1e-5)
 
 
@@ -79,7 +80,10 @@ def test_mixing_by_hand():
     # Two steps of one env. The count's discounted sums are 1 and 4.99; SMiRL has mean -3 and deviation 2.
     mixer.update(np.array([[[1, -1, 0]], [[4, -5, 0]]], np.float32))
     assert mixer(torch.tensor([3.99, 1, 10])).tolist() == pytest.approx([2, 4, 2])
-    assert mixer.after_death(torch.tensor([[1.0, -9, 1], [1, 0, 1]])).tolist() == [[0, -6, 0], [0, -2, 0]]
+    # After a death, SMiRL alone goes on paying: its last reward, or at best a deviation below the mean.
+    raw = torch.tensor([[1.0, -9, 1], [1, 0, 1], [1, -9, 1]])
+    paid = mixer.pay(raw, torch.tensor([True, True, False]), discount_left=10)
+    assert (paid - mixer(raw)).tolist() == [[0, -60, 0], [0, -20, 0], [0, 0, 0]]
 
 
 @pytest.mark.parametrize("env", ["toys.py:Toy", PICTURES], ids=["vector", "image"])
@@ -106,8 +110,8 @@ def test_icm_ignores_noise_that_a_pixel_predictor_cannot():
     pixels = Perceptron([256 + 3, 128, 256])
 
     def pixel_errors(batch):
-        x, y = (batch[key]["obs"].flatten(1) / 255 for key in ("obs", "next_obs"))
-        return (pixels(torch.cat([x, torch.eye(3)[batch["actions"]]], 1)) - y).square().sum(1)
+        x, y = (getattr(batch, key)["obs"].flatten(1) / 255 for key in ("obs", "next_obs"))
+        return (pixels(torch.cat([x, torch.eye(3)[batch.actions]], 1)) - y).square().sum(1)
 
     optimizer = torch.optim.Adam([*rewards.parameters(), *pixels.parameters()], 1e-3)
     for rows in torch.randint(11_000, (600, 64)):
@@ -118,7 +122,7 @@ def test_icm_ignores_noise_that_a_pixel_predictor_cannot():
 
     # What the noise alone costs, as a share of the surprise when the bar too does something unforeseen.
     unseen = map_columns(lambda x: x[11_000:], steps)
-    surprising = unseen | {"actions": (unseen["actions"] + 1) % 3}
+    surprising = copy.replace(unseen, actions=(unseen.actions + 1) % 3)
     with torch.no_grad():
         assert rewards.score(unseen).mean() / rewards.score(surprising).mean() < 0.03
         assert pixel_errors(unseen).mean() / pixel_errors(surprising).mean() > 0.1
@@ -155,13 +159,13 @@ def test_every_step_of_a_replayed_window_is_rescored(ray_cluster, name):
     with trained(trial_of("toys.py:Toy", algorithm, {name: {"normalize": "none"}}), 200) as run:
         [learner] = run.call_learners(lambda learner: learner)
         windows = learner.replay.sample(50, 3, np.random.default_rng(0))
-        stale = learner.prepare_batch(windows)["reward"]
+        stale = learner.prepare_batch(windows).reward
         run.training_step()
         expected = torch.zeros(50)
         for k in range(3):
             steps = learner.read_steps(windows.positions[:, k], windows.positions[:, k + 1])
             expected += 0.5**k * learner.rewards.score(steps)[:, 0].detach() * torch.from_numpy(windows.taken[:, k])
-        torch.testing.assert_close(learner.prepare_batch(windows)["reward"], expected)
+        torch.testing.assert_close(learner.prepare_batch(windows).reward, expected)
         assert not torch.allclose(stale, expected, rtol=1e-2)
 
 

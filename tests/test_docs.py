@@ -33,19 +33,27 @@ def test_every_command_and_option_is_on_the_commands_page():
     assert [name for name in names if f"`{name}" not in read("commands.md")] == []
 
 
-@pytest.mark.parametrize("page", ["specs", "smirl", "fhtd", "curiosity", "diayn", "envs", "cluster"])
+@pytest.mark.parametrize(
+    "page", ["specs", "smirl", "fhtd", "curiosity", "diayn", "envs", "cluster", "memory", "actions"]
+)
 def test_each_example_is_a_valid_spec(page):
     examples = re.findall(r"```yaml\n(.*?)```", read(f"{page}.md"), re.DOTALL)
     assert examples and all(experiment_of(example).trials for example in examples)
 
 
-def test_the_plug_ins_on_the_extending_page_work(ray_cluster, tmp_path):
+@pytest.fixture
+def examples(ray_cluster, tmp_path):
+    """The trials of the extending page: with a reward, with an encoder, and with an algorithm."""
     page = read("extending.md")
     for name, code in re.findall(r"```python\n# (\w+\.py)\n(.*?)```", page, re.DOTALL):
+        assert len(code.splitlines()) < 80
         (tmp_path / name).write_text(code)
-    [spec] = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
-    [trial] = load_experiments([write_spec(tmp_path, spec)], Options())[0].trials
-    with trained(trial, 512) as run:
+    specs = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+    return lambda index: load_experiments([write_spec(tmp_path, specs[index])], Options())[0].trials[0]
+
+
+def test_the_reward_on_the_extending_page_works(examples):
+    with trained(trial := examples(0), 512) as run:
         first = run.take_metrics()
         while run.env_steps < trial.settings.stop.env_steps:
             run.training_step()
@@ -54,11 +62,24 @@ def test_the_plug_ins_on_the_extending_page_work(ray_cluster, tmp_path):
     assert last["loss/disagreement"] < first["loss/disagreement"] and first["reward/disagreement"] > 0
 
 
-def test_the_stock_example_on_the_extending_page_works(ray_cluster, tmp_path, monkeypatch):
+def test_the_encoder_on_the_extending_page_works(examples):
+    with trained(trial := examples(1), trial.settings.stop.env_steps) as run:
+        assert measure(run, 100)["eval/success"] == 1
+
+
+def test_the_algorithm_on_the_extending_page_works(examples):
+    with trained(trial := examples(2), trial.settings.stop.env_steps) as run:
+        # A policy that never swings the pendulum up gets about -1,200.
+        assert measure(run)["eval/task_return"] > -400
+
+
+@pytest.mark.parametrize("index", [0, 1])
+def test_the_examples_on_the_rllib_page_work(ray_cluster, tmp_path, monkeypatch, index):
     monkeypatch.setattr("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", str(tmp_path))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     names = {}
-    exec(re.findall(r"```python\n(.*?)```", read("extending.md"), re.DOTALL)[-1], names)
-    assert names["result"]["env_runners"]["reward"]["icm"] > 0
+    exec(re.findall(r"```python\n(.*?)```", read("rllib.md"), re.DOTALL)[index], names)
+    assert names["result"]["env_runners"]["reward"]["icm"] > 0 if index else names["restored"].iteration == 1
 
 
 @pytest.mark.parametrize("page", [*DOCS.glob("*.md"), DOCS.parent / "README.md"], ids=lambda page: page.name)

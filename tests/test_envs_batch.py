@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from rl_service.envs.batch import NativeBatch, SerialBatch, make_batch
+from rl_service.envs.batch import NativeBatch, make_batch
 from rl_service.envs.batched import BatchedEnv, BatchOfOne
 from rl_service.envs.make import make_env, probe_spaces
 from rl_service.envs.settings import EnvSettings
@@ -61,7 +61,7 @@ class Camera(gym.Env):
 def test_native_and_serial_batches_agree_on_what_a_step_is():
     settings = EnvSettings(id=f"{__file__}:Climb", max_episode_steps=3)
     native = NativeBatch(BatchedClimb(num_envs=3, max_episode_steps=3), probe_spaces(settings))
-    for envs in (native, SerialBatch(settings, 3)):
+    for envs in (native, make_batch(settings, 3)):
         assert not envs.reset(0)["obs"].any()
         steps = [envs.step(np.array([2, 1, 0])) for _ in range(4)]
         assert [s.next_obs["obs"][:, 0].tolist() for s in steps] == [[2, 1, 0], [4, 2, 0], [2, 3, 0], [4, 1, 0]]

@@ -4,7 +4,6 @@ import subprocess
 import sys
 from contextlib import closing
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -47,16 +46,15 @@ def play(run, steps, batch):
     """The file's inputs, and the actions that the training code takes on them."""
     module = run.module
     with closing(make_batch(run.trial.settings.env, batch)) as envs:
-        collector = Collector(envs)
-        collector.reset(module, seed=3)
-        noise = module.noise((steps, batch), collector.generator.clone_state(), False, 0)
-        fragment, episodes = collector.collect(module, steps, explore=False)
+        collector = Collector(module, envs, seed=3)
+        noise = module.noise((steps, batch), collector.player.generator.clone_state(), False, 0)
+        fragment, episodes = collector.collect(steps, explore=False)
     assert len(episodes) >= 2 * batch
-    inputs = {"first": fragment["episode_step"] == 0, "died": np.roll(fragment["died"], 1, 0)}
+    inputs = {"first": fragment.episode_step == 0, "died": np.roll(fragment.died, 1, 0)}
     for name, part in module.rewards.spaces.parts.items():
-        frames = fragment["obs"][name]
+        frames = fragment.obs[name]
         inputs[name if name == "obs" else f"obs/{name}"] = frames[:, :, -1] if part.frames > 1 else frames
-    actions = module.actions.to_env(torch.from_numpy(fragment["actions"]).flatten(0, 1)).unflatten(0, (steps, batch))
+    actions = module.actions.to_env(torch.from_numpy(fragment.actions).flatten(0, 1)).unflatten(0, (steps, batch))
     return inputs | ({} if noise is None else {"noise": noise.numpy()}), actions.numpy()
 
 
@@ -70,7 +68,7 @@ def export_and_replay(tmp_path, folder, steps, batch=3, **options):
 
 @pytest.mark.parametrize("name", [name for name, settings in ALGORITHMS.items() if settings.has_policy])
 def test_each_algorithm_picks_the_same_actions_over_whole_episodes(tmp_path, name):
-    continuous = name in ("trpo", "sac") or gym.spaces.Discrete not in ALGORITHMS[name].action_spaces
+    continuous = name in ("trpo", "sac")
     folder = train(tmp_path, algorithm={"name": name}, **(PENDULUM if continuous else TETRIS))
     inputs, expected, replayed = export_and_replay(tmp_path, folder, steps=200)
     assert replayed["actions"] == pytest.approx(expected, abs=1e-5)

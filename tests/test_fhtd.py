@@ -116,6 +116,7 @@ class TestLearning:
     def test_each_deep_head_pays_for_death_over_its_own_horizon(self):
         with trained(trial_of("toys.py:Forever", {"name": "fhq", "horizon": 4, "gamma": 0.5}, {"smirl": {}})) as run:
             [learner] = run.call_learners(lambda learner: learner)
-        yes = torch.tensor([True])
-        columns = learner.returns(torch.ones(1, 1), yes[:, None], yes, torch.tensor([-8.0]))
-        assert columns["after_death"].tolist() == [[0, -4, -6, -7]] and columns["discount"].tolist() == [0]
+        yes = torch.tensor([[True]])
+        # A last reward of -8 is paid again for each later step of the head's horizon, discounted by a half.
+        assert learner.returns(torch.full((1, 1, 1), -8.0), yes, yes).tolist() == [[-8, -12, -14, -15]]
+        assert learner.returns(torch.full((1, 1, 1), -8.0), ~yes, yes).tolist() == [[-8] * 4]

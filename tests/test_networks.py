@@ -3,8 +3,8 @@ import pytest
 import torch
 from torch import distributions
 
-from rl_service.algorithms.optimizer import FlatAdam
 from rl_service.algorithms.sac import squashed_sample
+from rl_service.learning.optimizer import FlatAdam
 from rl_service.networks.distributions import DiagonalGaussian
 from rl_service.networks.encoder import Convolutions
 from rl_service.networks.moments import RunningMoments

@@ -124,7 +124,7 @@ def test_a_skill_can_be_chosen(ray_cluster, tmp_path):
     run = str(train(tmp_path, env=env, rewards={"diayn": {"num_skills": 3}}).root)
     policy = rl_service.load_policy(run, skill=2)
     policy(np.zeros(2))
-    assert policy.memory["diayn"].tolist() == [[0, 0, 1]]
+    assert policy.player.carry.states["diayn"].tolist() == [[0, 0, 1]]
     with pytest.raises(InputError, match="numbered from 0 to 2"):
         rl_service.load_policy(run, skill=3)
 

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -24,25 +25,42 @@ def test_a_recording_takes_new_inputs_and_follows_weights_without_running_the_fu
 
 
 @pytest.mark.parametrize("inference", [False, True])
-def test_a_branch_on_a_value_is_refused(inference):
-    recorded = Recorded(lambda batch: batch if batch["x"].sum() > 0 else {})
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x: x.sum() > 0,
+        lambda x: x.tolist(),
+        lambda x: x.numpy().any(),
+        lambda x: np.sum(np.asarray(x)),
+        lambda x: len(x[x > 0]),
+        lambda x: len(x.nonzero()),
+        lambda x: len(x.unique()),
+        lambda x: f"{x[0]:.1f}",
+    ],
+)
+def test_a_branch_on_a_value_is_refused(inference, read):
+    recorded = Recorded(lambda batch: batch if read(batch["x"]) else {})
     with torch.inference_mode(inference), pytest.raises(TypeError, match="value to Python"):
         recorded({"x": torch.ones(2)})
 
 
-@pytest.mark.parametrize("name", QUICK)
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_recorded_training_equals_plain_training(ray_cluster, monkeypatch, name, precision):
+@pytest.mark.parametrize(
+    ("name", "more"),
+    [(name, {"precision": precision}) for name in QUICK for precision in ("float32", "bfloat16")]
+    + [(name, {"recurrent": cell, "max_seq_len": 4}) for name, cell in [("ppo", "lstm"), ("dqn", "gru")]],
+    ids=str,
+)
+def test_recorded_training_equals_plain_training(ray_cluster, monkeypatch, name, more):
     env = {"id": "toys.py:Mixed", "kwargs": {"continuous": name == "sac"}}
     env["observation_keys"] = ["picture", "speed", "room"]
     briefly = {"rollout_fragment_length": 10} if "hiddens" in QUICK[name] else {"num_epochs": 1}
-    settings = QUICK[name] | briefly | {"lr": [[0, 3e-3], [500, 1e-4]], "precision": precision, "grad_clip": 0.5}
+    settings = QUICK[name] | briefly | more | {"lr": [[0, 3e-3], [500, 1e-4]], "grad_clip": 0.5}
     trial, results = trial_of(env, settings, ALL_REWARDS), []
     for _ in range(2):
         with trained(trial, 300) as run:
             losses = {key: value for key, value in run.take_metrics().items() if key.startswith("loss/")}
             results.append((run.get_weights(), losses))
-        monkeypatch.setattr(Recorded, "__call__", lambda self, batch: self.function(batch))
+        monkeypatch.setattr(Recorded, "__call__", lambda self, *batches: self.function(*batches))
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 

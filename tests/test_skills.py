@@ -10,6 +10,7 @@ from rl_service.cli import main
 from rl_service.envs.make import make_env
 from rl_service.envs.settings import EnvSettings
 from rl_service.errors import InputError
+from rl_service.rewards import Transitions
 from rl_service.spec.load import Options, load_experiments
 from tests.helpers import measure, module_of, trained, trial_of, write_spec
 from tests.recorded import train
@@ -47,7 +48,6 @@ def picking(exported, **kwargs):
 def test_skills_fan_out_and_are_drawn(run):
     last, arrays = run.rows()[-1], run.arrays()
     assert last["diayn/accuracy"] > 0.8 and last["diayn/coverage"] > 20
-    assert last["diayn/effective_skills"] == pytest.approx(NUM_SKILLS)
     assert set(arrays["skill_paths"]["group"]) == set(range(NUM_SKILLS))
     assert arrays["skill_returns"]["y"].shape == (3, NUM_SKILLS)
 
@@ -71,7 +71,7 @@ def test_the_discriminator_stays_at_chance_when_states_hide_the_skill(ray_cluste
 
 def test_a_skill_lasts_for_its_episode_across_fragments(ray_cluster):
     with trained(trial_of("toys.py:Toy", "random", {"diayn": {"num_skills": 50}})) as algorithm:
-        pieces = [algorithm.sample(4).fragment["obs"]["rewards/diayn"].argmax(2) for _ in range(5)]
+        pieces = [algorithm.sample(4).fragment.obs["rewards/diayn"].argmax(2) for _ in range(5)]
     first, second = np.concatenate(pieces).reshape(2, 10, -1)
     assert (first == first[0]).all() and (second == second[0]).all() and (first != second).any()
 
@@ -82,6 +82,17 @@ def test_a_learned_prior_by_hand():
     diayn.skill_scores.copy_(torch.tensor([0.6, 0.1, 0.1]).log())
     skills = diayn.begin({"obs": torch.zeros(20_000, 2)}, torch.Generator().manual_seed(0))
     assert skills.mean(0).tolist() == pytest.approx([0.75, 0.125, 0.125], abs=0.01)
+    obs = {"obs": torch.zeros(1, 2)}
+    episodes = [Transitions(obs, torch.zeros(1), obs, torch.zeros(1), torch.zeros(1), z[None]) for z in torch.eye(3)]
+    with torch.no_grad():
+        assert diayn.diagnose(episodes).metrics["effective_skills"] == pytest.approx(0.75**-0.75 * 0.125**-0.25)
+
+
+def test_the_skill_reaches_the_policy_as_it_is_while_observations_are_standardized(ray_cluster):
+    with trained(trial_of("toys.py:Toy", PPO, {"diayn": {"num_skills": 4}}), 1) as algorithm:
+        obs = {"obs": torch.tensor([[0.5, 1]]), "rewards/diayn": torch.eye(4)[2:3]}
+        [shown] = algorithm.env_runner.module.inputs(obs)["vector"].tolist()
+    assert shown[2:] == [0, 0, 1, 0] and shown[:2] == pytest.approx([0, 3**0.5], abs=0.15)
 
 
 def test_imitation_recovers_the_skill_from_fresh_episodes(run, tmp_path):

@@ -82,10 +82,9 @@ def test_bad_prior_data_is_refused(tmp_path, states, message):
 
 def test_the_density_starts_anew_with_each_episode():
     trial = trial_of("toys.py:Scripted", "random", {"smirl": {}})
-    module, collector = module_of(trial), Collector(make_batch(trial.settings.env, 2))
-    collector.reset(module, 0)
-    fragments = [collector.collect(module, length, True).fragment for length in (4, 8)]
-    rewards = np.concatenate([fragment["rewards"][:, 0, 0] for fragment in fragments])
+    collector = Collector(module := module_of(trial), make_batch(trial.settings.env, 2), seed=0)
+    fragments = [collector.collect(length, True).fragment for length in (4, 8)]
+    rewards = np.concatenate([fragment.rewards[:, 0, 0] for fragment in fragments])
     frames = [[t % 2, t > 3, t / 8] for t in range(7)]
     np.testing.assert_allclose(rewards, play(module.rewards.by_name["smirl"], frames, deaths=[3, 6])[0] * 2, rtol=1e-5)
 
@@ -119,18 +118,59 @@ def test_quitting_is_no_escape_from_surprise(ray_cluster, algorithm, task, densi
         assert measure(run, 50)["eval/quit"] <= 0.1
 
 
+@pytest.mark.parametrize(
+    ("rewards", "last_info", "is_death"),
+    [
+        ([1, 1, 1], {}, True),
+        ([0, 0, -1], {}, True),
+        ([0, 0, 1], {}, False),
+        ([-1, -1, 0], {}, False),
+        ([5, 0, 1], {}, True),
+        ([-1, -1, -1], {"is_success": True}, False),
+        ([-1, -1, -1], {"episode_metrics": {"success": 1}}, False),
+        ([0, 0, 1], {"is_success": False}, True),
+        ([0, 0, 1], {"died": True}, True),
+    ],
+)
+def test_a_success_is_not_a_death(rewards, last_info, is_death):
+    trial = trial_of({"id": "toys.py:Endings", "kwargs": {"rewards": rewards, "last_info": last_info}}, "random")
+    collector = Collector(module_of(trial), make_batch(trial.settings.env, 1), seed=0)
+    # The episodes are cut across fragments.
+    died = np.concatenate([collector.collect(2, True).fragment.died[:, 0] for _ in range(3)])
+    assert died.tolist() == [False, False, is_death] * 2
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "dqn"])
+@pytest.mark.parametrize("is_success", [False, True])
+def test_only_a_death_is_charged_for_the_rest_of_the_horizon(ray_cluster, algorithm, is_success):
+    env = {"id": "toys.py:Endings", "kwargs": {"last_info": {"is_success": is_success}}}
+    settings = {"name": algorithm, "gamma": 0.75} | ({"train_batch_size": 96} if algorithm == "ppo" else {})
+    with trained(trial_of(env, settings, {"smirl": {}}), 1) as run:
+        [learner] = run.call_learners(lambda learner: learner)
+        if algorithm == "ppo":
+            steps = (fragment := run.sample(6).fragment).flat()
+            raw, paid = steps.rewards[steps.ended], learner.prepare_batch(fragment, steps).returns[steps.ended]
+        else:
+            windows = learner.replay.sample(100, 1, np.random.default_rng(0))
+            windows = windows.select(learner.replay.stored.terminated[windows.last_step])
+            raw, paid = learner.replay.stored.rewards[windows.last_step], learner.prepare_batch(windows).reward
+    moments = learner.rewards.mixer.moments
+    last = (np.ravel(raw) - moments.mean.item()) / moments.std.item()
+    np.testing.assert_allclose(np.ravel(paid), last if is_success else last + 3 * np.minimum(last, -1), atol=1e-4)
+
+
 def test_a_replayed_tetris_death_keeps_its_cost(ray_cluster):
     algorithm = {"name": "dqn", "hiddens": [8]}
     with trained(trial_of("rl_service/Tetris-v0", algorithm, {"smirl": {"density": "bernoulli"}}), 900) as run:
         [learner] = run.call_learners(lambda learner: learner)
         windows = learner.replay.sample(2000, 1, np.random.default_rng(0))
-        batch, died = learner.prepare_batch(windows), learner.replay.read("died", windows.last_step)
-    theta = batch["inputs"]["vector"][died, 41:82].clamp(1e-4, 1 - 1e-4)
+        batch, died = learner.prepare_batch(windows), learner.replay.stored.died[windows.last_step]
+    theta = batch.inputs["vector"][died, 41:82].clamp(1e-4, 1 - 1e-4)
     moments = learner.rewards.mixer.moments
     assert died.sum() > 100
     cost = 0.5 * (theta.log() + (1 - theta).log()).sum(1)
-    torch.testing.assert_close(batch["reward"][died], (cost - moments.mean) / moments.std)
-    assert (batch["discount"][died] > 0).all() and (batch["next_inputs"]["vector"][died, :40] == 0).all()
+    torch.testing.assert_close(batch.reward[died], (cost - moments.mean) / moments.std)
+    assert (batch.discount[died] > 0).all() and (batch.next_inputs["vector"][died, :40] == 0).all()
 
 
 def test_the_vae_bounds_the_age_of_replay(ray_cluster):
@@ -151,7 +191,7 @@ def test_a_convolutional_vae_learns_to_tell_pictures_apart(ray_cluster):
         trial_of(env, {"name": "ppo", "train_batch_size": 256, "minibatch_size": 32}, {"smirl": smirl}), 1000
     ) as run:
         reward = run.env_runner.module.rewards.by_name["smirl"]
-        pictures = reward.features({"picture": torch.from_numpy(run.sample(4).fragment["obs"]["picture"][0])})
+        pictures = reward.features({"picture": torch.from_numpy(run.sample(4).fragment.obs["picture"][0])})
     with torch.no_grad():
         error = (reward.vae.decoder(reward.vae.mean(pictures)) - pictures).square().mean()
     assert error < 0.1 * (pictures - 1 / 3).square().mean()

@@ -12,6 +12,7 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rl_service.errors import InputError
 from rl_service.stock import add_rewards
+from rl_service.stock.learner_connector import PayRewards
 from rl_service.stock.runner_connector import INFO_KEY
 from tests import toys
 from tests.helpers import trained, trial_of
@@ -42,7 +43,7 @@ def test_smirl_is_the_same_on_local_remote_and_stock_runners(density):
     for num_env_runners in (0, 1):
         with trained(trial_of("toys.py:Scripted", "ppo", rewards, num_env_runners=num_env_runners)) as run:
             ours.append(run.sample(12).fragment)
-    np.testing.assert_array_equal(ours[0]["rewards"], ours[1]["rewards"])
+    np.testing.assert_array_equal(ours[0].rewards, ours[1].rewards)
 
     runner = SingleAgentEnvRunner(config=add_rewards(small(PPOConfig(), toys.Scripted), rewards))
     # Sampling is cut in mid-episode, and then goes on past a reset.
@@ -50,15 +51,33 @@ def test_smirl_is_the_same_on_local_remote_and_stock_runners(density):
     for chunk in chunks:
         steps = slice(chunk.t_started, chunk.t)
         stock = [info[INFO_KEY].rewards for info in chunk.get_infos()[1:]]
-        np.testing.assert_allclose(stock, ours[0]["rewards"][steps, 0], rtol=1e-6)
-        seen = np.concatenate([part[steps, 0] for part in ours[0]["obs"].values()], 1)
+        np.testing.assert_allclose(stock, ours[0].rewards[steps, 0], rtol=1e-6)
+        seen = np.concatenate([part[steps, 0] for part in ours[0].obs.values()], 1)
         np.testing.assert_allclose(chunk.get_observations()[:-1], seen, rtol=1e-6)
     assert sum(map(len, chunks)) == 48
 
 
-@pytest.mark.parametrize("config_class", [PPOConfig, DQNConfig])
-def test_a_bonus_changes_the_policy_but_not_the_reported_return(config_class):
-    config = add_rewards(small(config_class(), toys.Buttons), {"task": {}, "tests.toys:PaysForTwo": {}})
+def test_stock_rllib_pays_what_our_learner_does_scale_and_death_included():
+    rewards = {"smirl": {}, "task": {"normalize": "scale"}, "tests.toys:ReadsInfo": {"weight": 0.1}}
+    algorithm = {"name": "ppo", "gamma": 0.5, "train_batch_size": 18}
+    with trained(trial_of("toys.py:Scripted", algorithm, rewards, num_envs_per_env_runner=1)) as run:
+        steps, ours = (fragment := run.sample(18).fragment).flat(), run.env_runner.module.rewards
+    ours.mixer.update(fragment.rewards)
+    expected = ours.mixer.pay(steps.rewards, steps.terminated & steps.died, discount_left=1).sum(1)
+    assert not expected.allclose(ours.mixer(steps.rewards).sum(1))
+
+    config = add_rewards(small(PPOConfig(), toys.Scripted), rewards).env_runners(num_envs_per_env_runner=1)
+    runner = SingleAgentEnvRunner(config=config)
+    episodes = runner.sample(num_timesteps=18)
+    batch = PayRewards(0.5, uses_replay=False)(rl_module={"default_policy": runner.module}, batch={}, episodes=episodes)
+    paid = np.concatenate([piece for pieces in batch["rewards"].values() for piece in pieces])
+    np.testing.assert_allclose(paid, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("config_class", "num_env_runners"), [(PPOConfig, 1), (DQNConfig, 0)])
+def test_a_bonus_changes_the_policy_but_not_the_reported_return(config_class, num_env_runners):
+    config = small(config_class(), toys.Buttons).env_runners(num_env_runners=num_env_runners)
+    config = add_rewards(config, {"task": {}, "tests.toys:PaysForTwo": {}})
     algorithm = config.build_algo()
     try:
         returns = [algorithm.train()["env_runners"]["episode_return_mean"] for _ in range(5)]

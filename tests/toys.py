@@ -210,3 +210,115 @@ class CountsItsLosses(PaysOne):
     def loss(self, batch):
         self.calls += 1
         return (self.guess - batch.task_reward.mean().item()) ** 2
+
+
+class Recall(Toy):
+    """Shows a cue, then ten blank steps, and pays for repeating the cue. One to three more blank steps come first."""
+
+    observation_space = gym.spaces.Box(-1, 1, (2,), np.float32)
+    length = 20
+
+    def __init__(self, continuous=False):
+        self.action_space = gym.spaces.Box(-1, 1, (1,), np.float32) if continuous else gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        gym.Env.reset(self, seed=seed)
+        self.cue, self.shown_at = self.np_random.integers(2), self.np_random.integers(1, 4)
+        return super().reset()
+
+    def observe(self):
+        return np.float32([(2 * self.cue - 1) * (self.t == self.shown_at), self.t == self.shown_at + 11])
+
+    def respond(self, action):
+        if self.t <= self.shown_at + 11:
+            return 0.0, False
+        self.metrics["right"] = (np.ravel(action)[0] > 0) == self.cue
+        return float(self.metrics["right"]), True
+
+
+class Cards(Toy):
+    """Allows two of five cards at each turn, and raises on any other. Pays the card's number over 4."""
+
+    action_space = gym.spaces.Discrete(5)
+
+    def __init__(self, where="info"):
+        self.where = where
+        if where == "observation":
+            self.observation_space = gym.spaces.Dict(table=Toy.observation_space, action_mask=gym.spaces.MultiBinary(5))
+        if where == "method":
+            self.action_masks = lambda: self.allowed.astype(bool).tolist()
+
+    def observe(self):
+        self.allowed = self.np_random.permutation(np.int8([1, 1, 0, 0, 0]))
+        table = np.ones(2, np.float32)
+        return {"table": table, "action_mask": self.allowed} if self.where == "observation" else table
+
+    def respond(self, action):
+        if not self.allowed[action]:
+            raise ValueError(f"card {action} is not in the hand")
+        self.metrics["best"] = self.metrics.get("best", 0) + (action == np.flatnonzero(self.allowed)[1]) / self.length
+        return action / 4, False
+
+    def reset(self, *, seed=None, options=None):
+        return self.tell(*super().reset(seed=seed))
+
+    def step(self, action):
+        return self.tell(*super().step(action))
+
+    def tell(self, *results):
+        return *results[:-1], results[-1] | ({"action_mask": self.allowed} if self.where == "info" else {})
+
+
+class Cockpit(Toy):
+    """Pays up to 1 for setting every control as `WANTED` says. Raises on an action outside its space."""
+
+    SPACES = {
+        "buttons": gym.spaces.MultiBinary(3),
+        "named": gym.spaces.Dict(gear=gym.spaces.Discrete(3, start=-1), flaps=gym.spaces.MultiDiscrete([2, 3])),
+        "sticks": gym.spaces.Tuple([gym.spaces.Box(0, 4, (1,)), gym.spaces.Box(-1, 0.1, (1, 1), np.float64)]),
+        "mixed": gym.spaces.Dict(
+            arm=gym.spaces.Tuple([gym.spaces.Box(0, 4, (1,)), gym.spaces.MultiBinary(1)]), gear=gym.spaces.Discrete(3)
+        ),
+        "huge": gym.spaces.Box(np.finfo(np.float32).min, np.finfo(np.float32).max, (1,)),
+    }
+    WANTED = {
+        "buttons": np.int8([1, 0, 1]),
+        "named": {"gear": -1, "flaps": np.array([1, 2])},
+        "sticks": (np.float32([3]), np.array([[-0.8]])),
+        "mixed": {"arm": (np.float32([1]), np.int8([1])), "gear": 2},
+        "huge": np.float32([0.7]),
+    }
+
+    def __init__(self, kind):
+        self.action_space = self.SPACES[kind]
+        self.wanted = gym.spaces.flatten(self.action_space, self.WANTED[kind])
+
+    def respond(self, action):
+        assert self.action_space.contains(action), action
+        return 1 - float(np.abs(gym.spaces.flatten(self.action_space, action) - self.wanted).mean()), False
+
+
+class Endings(Toy):
+    """Life is coin flips, and terminates after three steps that pay `rewards`, with `last_info`."""
+
+    def __init__(self, rewards=(0, 0, 0), last_info=None):
+        self.rewards, self.last_info = rewards, last_info or {}
+
+    def step(self, action):
+        self.t += 1
+        return self.observe(), self.rewards[self.t - 1], self.t == 3, False, dict(self.last_info) if self.t == 3 else {}
+
+
+class ReadsInfo(Reward):
+    info_keys = {"died": None, "bonus": 0.5}
+
+    def forward(self, batch):
+        return 10 * batch.info["died"] + batch.info["bonus"]
+
+
+class Endless(Toy):
+    length = np.inf
+
+    def __init__(self, claimed_limit=None):
+        if claimed_limit:
+            self._max_episode_steps = claimed_limit

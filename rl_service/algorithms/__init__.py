@@ -1,1 +1,1 @@
-"""RLlib algorithms on the array path. `settings` and `resources` can be imported without Ray."""
+"""One file for each algorithm: its networks and its loss. `settings` and `resources` import without Ray."""

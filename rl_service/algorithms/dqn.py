@@ -1,36 +1,44 @@
 """Deep Q-learning (Mnih et al., 2015), with double Q, dueling and n-step returns as options."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss, one_hot, smooth_l1_loss
 
-from rl_service.algorithms.config import ArrayConfig
-from rl_service.algorithms.module import AgentModule
-from rl_service.algorithms.off_policy import ReplayLearner, frozen_copy
-from rl_service.networks.encoder import Encoder
-from rl_service.networks.inputs import Inputs, Tensors
+from rl_service.algorithms.agent import AnyEncoder, NetworkAgent, frozen_copy
+from rl_service.algorithms.off_policy import ReplayBatch, ReplayLearner
+from rl_service.algorithms.settings import DQNSettings, QSettings
+from rl_service.networks.actions import Choices, Combinations, without_masked
+from rl_service.networks.inputs import Tensors
 from rl_service.networks.perceptron import Perceptron
-from rl_service.rewards.reward_set import Columns
 from rl_service.settings import value_at
 
-TD_LOSSES = {"huber": smooth_l1_loss, "mse": mse_loss}
+TD_LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"huber": smooth_l1_loss, "mse": mse_loss}
 _OUTBIDS_ANY_VALUE = 1e30
+
+
+class QValues(NamedTuple):
+    q: Tensor
+    next_q: Tensor
 
 
 class QNetwork(nn.Module):
     """Gives [batch, action] values or, with `num_heads`, [batch, action, head]."""
 
-    def __init__(self, inputs: Inputs, settings: Any, num_actions: int, num_heads: int | None = None) -> None:
+    def __init__(self, encoder: AnyEncoder, settings: QSettings, num_actions: int, num_heads: int | None) -> None:
         super().__init__()
         self.dueling, self.num_heads = settings.dueling, num_heads
-        self.encoder = Encoder(inputs)
+        self.encoder = encoder
         num_outputs = (num_actions + self.dueling) * (num_heads or 1)
-        self.layers = Perceptron([self.encoder.width, *settings.hiddens, num_outputs], settings.activation)
+        self.layers = Perceptron([encoder.width, *settings.hiddens, num_outputs], settings.activation)
 
     def forward(self, inputs: Tensors) -> Tensor:
-        outputs = self.layers(self.encoder(inputs))
+        return self.values(self.encoder(inputs))
+
+    def values(self, features: Tensor) -> Tensor:
+        outputs: Tensor = self.layers(features)
         if self.num_heads:
             outputs = outputs.view(outputs.shape[0], -1, self.num_heads)
         if not self.dueling:
@@ -39,52 +47,65 @@ class QNetwork(nn.Module):
         return advantages + (value - advantages.mean(1, keepdim=True))
 
 
-class QModule(AgentModule):
-    """Epsilon-greedy on a Q-network, or on the last of its heads."""
+class QAgent[S: QSettings](NetworkAgent[S]):
+    """Epsilon-greedy on a Q-network, or on the last of its heads. Each combination of choices is one action."""
 
     training_only = ("target",)
+    recordable = True
+
+    @property
+    def num_heads(self) -> int | None:
+        return None
 
     def build_networks(self) -> None:
-        self.q = self.make_q_network()
+        assert isinstance(self.actions, Choices)
+        self.combinations = Combinations(self.actions)
+        self.q = QNetwork(self.make_encoder(), self.settings, self.combinations.count, self.num_heads)
         self.target = frozen_copy(self.q) if self.settings.target_network else None
-
-    def make_q_network(self) -> QNetwork:
-        return QNetwork(self.inputs, self.settings, self.actions.width)
 
     def noise(self, shape: tuple[int, ...], generator: torch.Generator, explore: bool, env_steps: int) -> Tensor | None:
         if not explore:
             return None
+        count = self.combinations.count
         explores = torch.rand(*shape, 1, generator=generator) < value_at(self.settings.epsilon, env_steps)
-        actions = torch.randint(self.actions.width, shape, generator=generator)
-        return one_hot(actions, self.actions.width) * explores * _OUTBIDS_ANY_VALUE
+        if self.spaces.mask:
+            # Every action gets a bid, since any of them may turn out to be masked.
+            return torch.rand(*shape, count, generator=generator) * explores * _OUTBIDS_ANY_VALUE
+        return one_hot(torch.randint(count, shape, generator=generator), count) * explores * _OUTBIDS_ANY_VALUE
 
-    def act(self, obs: Tensors, noise: Tensor | None) -> Tensor:
-        values = self.q(self.inputs(obs))
-        values = values[..., -1] if self.q.num_heads else values
-        return (values if noise is None else values + noise).argmax(1)
+    def head(self, features: Tensor) -> Tensor:
+        values = self.q.values(features)
+        return values[..., -1] if self.q.num_heads else values
 
-    def _forward_train(self, batch: Columns, **kwargs: Any) -> Columns:
+    def choose(self, outputs: Tensor, noise: Tensor | None, mask: Tensor | None) -> Tensor:
+        scores = without_masked(outputs if noise is None else outputs + noise, self.combinations.allowed(mask))
+        return self.combinations.actions_of(scores.argmax(1))
+
+    def best_value(self, values: Tensor, mask: Tensor | None, judge: Tensor | None = None) -> Tensor:
+        """Of the allowed action that `judge` rates highest, which by default is `values` itself."""
+        if mask is None and judge is None:
+            return values.amax(1)
+        if (allowed := self.combinations.allowed(mask)) is not None and self.q.num_heads:
+            allowed = allowed[..., None]
+        best = without_masked(values if judge is None else judge, allowed).argmax(1, keepdim=True)
+        return values.gather(1, best)[:, 0]
+
+    def _forward_train(self, batch: ReplayBatch, **kwargs: Any) -> QValues:
         with torch.no_grad():
-            next_q = (self.target or self.q)(batch["next_inputs"])
-        return {"q": self.q(batch["inputs"]), "next_q": next_q}
+            next_q = (self.target or self.q)(batch.next_inputs)
+        return QValues(self.q(batch.inputs), next_q)
 
 
-class DQNLearner(ReplayLearner):
+class DQN(ReplayLearner[DQNSettings, QAgent[DQNSettings]]):
+    Settings, Agent = DQNSettings, QAgent
     followed = "q"
+    recordable = True
 
-    def compute_loss_for_module(self, *, batch: Columns, fwd_out: Columns, **kwargs: Any) -> Tensor:
-        settings = self.settings
+    def compute_loss_for_module(self, *, batch: ReplayBatch, fwd_out: QValues, **kwargs: Any) -> Tensor:
+        settings, agent = self.settings, self.agent
         with torch.no_grad():
-            if settings.double_q and settings.target_network:
-                best = self.agent.q(batch["next_inputs"]).argmax(1, keepdim=True)
-                next_value = fwd_out["next_q"].gather(1, best)[:, 0]
-            else:
-                next_value = fwd_out["next_q"].amax(1)
-            target = torch.addcmul(batch["reward"], batch["discount"], next_value)[:, None]
-        taken = fwd_out["q"].gather(1, batch["actions"][:, None])
+            judge = agent.q(batch.next_inputs) if settings.double_q and settings.target_network else None
+            next_value = agent.best_value(fwd_out.next_q, batch.next_mask, judge)
+            target = torch.addcmul(batch.reward, batch.discount, next_value)[:, None]
+        taken = fwd_out.q.gather(1, agent.combinations.number_of(batch.actions)[:, None])
         return self.log("loss/td", TD_LOSSES[settings.td_error_loss_fn](taken, target))
-
-
-class DQNConfig(ArrayConfig):
-    module_class = QModule
-    default_learner_class = DQNLearner

@@ -22,7 +22,11 @@ def fixed_horizon_targets(rewards: Any, weights: Any, discount: Any, next_values
     `rewards` is [batch, step], zero after an episode's end. `weights` comes from `reward_weights`.
     `discount` is [batch]: gamma^n, or 0 if the episode terminated. `next_values` is [batch, head].
     """
-    targets = rewards @ weights
+    return bootstrapped(rewards @ weights, discount, next_values)
+
+
+def bootstrapped(targets: Any, discount: Any, next_values: Any) -> Any:
+    """Adds to each head's summed rewards, in place, the value of the head below."""
     assert targets.shape == next_values.shape and discount.shape == targets.shape[:1]
     targets[:, 1:] += discount[:, None] * next_values[:, :-1]
     return targets

@@ -6,27 +6,24 @@ import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from rl_service.algorithms.config import ArrayConfig
-from rl_service.algorithms.on_policy import ActorCritic, OnPolicyLearner
-from rl_service.rewards.reward_set import Columns
+from rl_service.algorithms.on_policy import OnPolicyBatch, OnPolicyLearner, PolicyAndValues
+from rl_service.algorithms.settings import PPOSettings
 
 
 def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
     return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages).mean()
 
 
-class PPOLearner(OnPolicyLearner):
-    def compute_loss_for_module(self, *, batch: Columns, fwd_out: Columns, **kwargs: Any) -> Tensor:
+class PPO(OnPolicyLearner[PPOSettings]):
+    Settings = PPOSettings
+    recordable = True
+
+    def compute_loss_for_module(self, *, batch: OnPolicyBatch, fwd_out: PolicyAndValues, **kwargs: Any) -> Tensor:
         settings, distribution = self.settings, self.agent.distribution
-        ratio = (distribution.log_probability(fwd_out["policy"], batch["actions"]) - batch["log_probability"]).exp()
-        policy_loss = self.log("loss/policy", clipped_surrogate(ratio, batch["advantages"], settings.clip_param))
-        value_loss = self.log("loss/value", mse_loss(fwd_out["values"], batch["returns"]))
+        ratio = (distribution.log_probability(fwd_out.policy, batch.actions) - batch.log_prob).exp()
+        policy_loss = self.log("loss/policy", clipped_surrogate(ratio, batch.advantages, settings.clip_param))
+        value_loss = self.log("loss/value", mse_loss(fwd_out.values, batch.returns))
         loss = policy_loss.add(value_loss, alpha=settings.vf_loss_coeff)
         if settings.entropy_coeff:
-            loss = loss.sub(distribution.entropy(fwd_out["policy"]), alpha=settings.entropy_coeff)
+            loss = loss.sub(distribution.entropy(fwd_out.policy), alpha=settings.entropy_coeff)
         return loss
-
-
-class PPOConfig(ArrayConfig):
-    module_class = ActorCritic
-    default_learner_class = PPOLearner

@@ -1,27 +1,30 @@
-"""The `algorithm` section of a spec: one class for each name. Imports neither Ray nor torch."""
+"""The `algorithm` section of a spec: one class for each name. Imports no Ray."""
 
 import math
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-import gymnasium as gym
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from rl_service.algorithms.resources import Resources
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import SettingError
+from rl_service.networks.custom import resolve_encoder
 from rl_service.settings import Count, NonNegative, Number, Positive, Schedule, Settings, Share, Whole, schedule_of
 
-Discrete, MultiDiscrete, Box = gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.Box
 Hiddens = Annotated[list[Annotated[Count, Field(le=16_384)]], Field(max_length=32)]
 LearningRate = Annotated[Schedule, schedule_of(NonNegative)]
 Horizon = Annotated[Count, Field(le=10_000)]
 _UPDATES_PER_ROUND = 64
+_MOST_Q_VALUES = 10_000
+_RECURRENT_BATCH_SIZE = _MINIBATCH_SIZE = 256
+
+
+def _lower_case(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
 
 
 class AlgorithmSettings(Settings):
-    config_class: ClassVar[str]
-    """Its AlgorithmConfig, within this package."""
-    action_spaces: ClassVar[tuple[type[gym.Space], ...]] = (Discrete, MultiDiscrete, Box)
+    takes_actions: ClassVar[tuple[Literal["discrete", "continuous"], ...]] = ("discrete", "continuous")
     version: ClassVar[int] = 1
     """Raise this when a change alters results, so that older trials are not taken for new ones."""
 
@@ -39,20 +42,19 @@ class AlgorithmSettings(Settings):
         return {}, 16 * num_envs
 
     def check(self, spaces: Spaces, resources: Resources) -> None:
-        actions = spaces.actions
-        if not isinstance(actions, self.action_spaces):
-            handled = " or ".join(space.__name__ for space in self.action_spaces)
-            advice = " Try ppo." if isinstance(actions, AlgorithmSettings.action_spaces) else ""
-            kind = "continuous (Box)" if isinstance(actions, Box) else type(actions).__name__
-            raise SettingError("name", f"{self.name} needs {handled} actions, and the env's are {kind}.{advice}")
-        if isinstance(actions, Box) and actions.dtype.kind != "f":  # type: ignore[union-attr]
-            raise SettingError("name", "a Box of whole-number actions must be declared as MultiDiscrete")
+        layout = spaces.action_layout
+        if layout.num_amounts and "continuous" not in self.takes_actions:
+            raise SettingError(
+                "name", f"{self.name} needs discrete actions, and the env has continuous (Box) ones. Try ppo."
+            )
+        if layout.sizes and "discrete" not in self.takes_actions:
+            raise SettingError(
+                "name", f"{self.name} needs continuous (Box) actions, and the env has discrete ones. Try ppo."
+            )
 
 
 class ControlSettings(AlgorithmSettings):
     """`random` acts uniformly. `noop` takes the env's `noop_action`, else the first action, or all zeros."""
-
-    config_class = "controls:ControlConfig"
 
 
 class NetworkSettings(AlgorithmSettings):
@@ -67,9 +69,38 @@ class NetworkSettings(AlgorithmSettings):
     grad_clip: NonNegative = 10.0
     """The greatest norm of the gradient. 0 leaves it unbounded."""
     normalize_observations: bool = False
-    """Standardises vector inputs by their running mean and deviation."""
+    """Standardises vector inputs by their running mean and deviation. With `encoder`, the default is false."""
     precision: Literal["float32", "bfloat16"] = "float32"
     """`bfloat16` speeds up large layers and convolutions on processors that have it."""
+    encoder: Annotated[dict[str, Any] | None, BeforeValidator(resolve_encoder)] = None
+    """Your own network for reading observations: `file.py:Name`, or a mapping with that `name` and its settings."""
+    recurrent: Annotated[Literal["gru", "lstm"] | None, BeforeValidator(_lower_case)] = None
+    """Gives the policy a memory of its episode."""
+    recurrent_size: Annotated[Count, Field(le=4096)] = 128
+    """The width of that memory."""
+    max_seq_len: Annotated[Count, Field(le=2048)] = 32
+    """The memory is trained on sequences of this many steps. Make it longer than the gaps that it must bridge."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_inputs_to_a_users_encoder(cls, values: Any) -> Any:
+        has_encoder = isinstance(values, dict) and values.get("encoder")
+        return {"normalize_observations": False} | values if has_encoder else values
+
+    @model_validator(mode="after")
+    def _check_memory(self) -> Self:
+        if not self.recurrent:
+            names = [name for name in ("recurrent_size", "max_seq_len", "burn_in_len") if hasattr(self, name)]
+            self.refuse_unused(names, "unless recurrent is gru or lstm")
+        return self
+
+    @property
+    def sequence_length(self) -> int:
+        return self.max_seq_len if self.recurrent else 1
+
+    def revisions(self, rewards: dict[str, Any]) -> list[str]:
+        """Behaviour versions that only some settings are touched by."""
+        return ["skills are not standardised"] if self.normalize_observations and "diayn" in rewards else []
 
 
 class OnPolicySettings(NetworkSettings):
@@ -78,8 +109,8 @@ class OnPolicySettings(NetworkSettings):
     grad_clip: NonNegative = 0.5
     normalize_observations: bool = True
     train_batch_size: Count = 2048
-    """Env steps per iteration, rounded up to a multiple of the number of envs."""
-    minibatch_size: Count = 256
+    """Env steps per iteration, rounded up to whole steps of every env, or with `recurrent` to whole sequences."""
+    minibatch_size: Count = _MINIBATCH_SIZE
     """Rows per update. Each epoch is cut into equal minibatches of about this size."""
     num_epochs: Count = 10
     """Passes over each batch."""
@@ -93,7 +124,7 @@ class OnPolicySettings(NetworkSettings):
     """If given, rewards other than `task` get a value head of their own, with this discount."""
 
     def fragment_length(self, num_envs: int) -> int:
-        return math.ceil(self.train_batch_size / num_envs)
+        return math.ceil(self.train_batch_size / (num_envs * self.sequence_length)) * self.sequence_length
 
     def smoke_overrides(self, num_envs: int) -> tuple[dict[str, Any], int]:
         size = min(self.train_batch_size, 256)
@@ -102,15 +133,13 @@ class OnPolicySettings(NetworkSettings):
 
     def check(self, spaces: Spaces, resources: Resources) -> None:
         super().check(spaces, resources)
-        if self.minibatch_size > self.train_batch_size and "minibatch_size" in self.model_fields_set:
+        if self.minibatch_size > self.train_batch_size and self.minibatch_size != _MINIBATCH_SIZE:
             raise SettingError("minibatch_size", f"cannot exceed train_batch_size, {self.train_batch_size}")
-        if not isinstance(spaces.actions, Box):
+        if not spaces.action_layout.num_amounts:
             self.refuse_unused(["initial_log_std"], "on discrete actions")
 
 
 class PPOSettings(OnPolicySettings):
-    config_class = "ppo:PPOConfig"
-
     clip_param: Positive = 0.2
     """How far the ratio of new to old probabilities may move from 1."""
     entropy_coeff: NonNegative = 0.0
@@ -122,8 +151,6 @@ class PPOSettings(OnPolicySettings):
 class TRPOSettings(OnPolicySettings):
     """`lr`, `grad_clip`, `minibatch_size` and `num_epochs` train the critic."""
 
-    config_class = "trpo:TRPOConfig"
-
     lr: LearningRate = 1e-3
     grad_clip: NonNegative = 0.0
     max_kl: Positive = 0.01
@@ -133,10 +160,15 @@ class TRPOSettings(OnPolicySettings):
     cg_damping: Positive = 0.1
     """Added to the diagonal of the Fisher matrix."""
 
+    def check(self, spaces: Spaces, resources: Resources) -> None:
+        super().check(spaces, resources)
+        if self.recurrent:
+            raise SettingError("recurrent", "trpo has no recurrent form. Try ppo.")
+
 
 class ReplaySettings(NetworkSettings):
     train_batch_size: Count = 64
-    """Transitions per update, over all Learners."""
+    """Transitions per update, over all Learners. With `recurrent`, the default is 256."""
     updates_per_env_step: Annotated[Positive, Field(le=1000)] = 0.25
     """Holds whatever the number of envs and runners."""
     num_steps_sampled_before_learning_starts: Whole = 1000
@@ -151,13 +183,25 @@ class ReplaySettings(NetworkSettings):
     """How far the target network moves towards the online one at each of its updates."""
     target_network_update_freq: Whole = 0
     """Env steps between updates of the target network. At 0 it follows every gradient update."""
+    burn_in_len: Annotated[Whole, Field(le=2048)] = 8
+    """With `recurrent`: steps before each sequence that only bring its stored state up to date."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_a_batch_with_several_sequences(cls, values: Any) -> Any:
+        is_recurrent = isinstance(values, dict) and values.get("recurrent")
+        return {"train_batch_size": _RECURRENT_BATCH_SIZE} | values if is_recurrent else values
+
+    @property
+    def steps_read_together(self) -> int:
+        return self.n_step + (self.burn_in_len + self.max_seq_len if self.recurrent else 0)
 
     def fragment_length(self, num_envs: int) -> int:
         automatic = min(256, math.ceil(_UPDATES_PER_ROUND / (self.updates_per_env_step * num_envs)))
         return self.rollout_fragment_length or automatic
 
     def smoke_overrides(self, num_envs: int) -> tuple[dict[str, Any], int]:
-        start = (self.n_step + 4) * num_envs
+        start = (self.steps_read_together + 4) * num_envs
         overrides = {"num_steps_sampled_before_learning_starts": start}
         steps = start + max(2 * num_envs, math.ceil(8 / self.updates_per_env_step))
         return overrides | {"replay_capacity": min(self.replay_capacity, max(steps, 10_000))}, steps
@@ -169,7 +213,7 @@ class ReplaySettings(NetworkSettings):
 
 
 class QSettings(ReplaySettings):
-    action_spaces = (Discrete,)
+    takes_actions = ("discrete",)
 
     lr: LearningRate = 5e-4
     epsilon: Annotated[Schedule, schedule_of(Share)] = [(0, 1.0), (20_000, 0.05)]  # noqa: RUF012
@@ -187,17 +231,20 @@ class QSettings(ReplaySettings):
             self.refuse_unused(["tau", "target_network_update_freq"], "without a target network")
         return self
 
+    def check(self, spaces: Spaces, resources: Resources) -> None:
+        super().check(spaces, resources)
+        sizes = spaces.action_layout.sizes
+        if len(sizes) > 1 and math.prod(sizes) > _MOST_Q_VALUES:
+            problem = f"{self.name} values every combination of choices, and these have over {_MOST_Q_VALUES:,}"
+            raise SettingError("name", f"{problem}. Try ppo.")
+
 
 class DQNSettings(QSettings):
-    config_class = "dqn:DQNConfig"
-
     double_q: bool = True
     """The online network picks the next action, and the target network values it."""
 
 
 class FHQSettings(QSettings):
-    config_class = "fhq:FHQConfig"
-
     horizon: Horizon = 64
     """The longest horizon, on which the agent acts."""
     target_network: bool = False
@@ -214,8 +261,7 @@ def refuse_long_windows(n_step: int, horizon: int, spaces: Spaces) -> None:
 
 
 class SACSettings(ReplaySettings):
-    config_class = "sac:SACConfig"
-    action_spaces = (Box,)
+    takes_actions = ("continuous",)
 
     train_batch_size: Count = 256
     updates_per_env_step: Annotated[Positive, Field(le=1000)] = 1.0
@@ -231,5 +277,5 @@ class SACSettings(ReplaySettings):
         super().check(spaces, resources)
         if not self.tune_alpha:
             self.refuse_unused(["target_entropy"], "while tune_alpha is false")
-        if isinstance(spaces.actions, Box) and not spaces.actions.is_bounded():
-            raise SettingError("name", "sac squashes its actions, so it needs a Box with finite bounds")
+        if not spaces.action_layout.is_bounded:
+            raise SettingError("name", "sac squashes its actions, so they need finite bounds. Try ppo.")

@@ -3,16 +3,19 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from rl_service.algorithms.config import ArrayConfig
-from rl_service.algorithms.on_policy import ActorCritic, OnPolicyLearner
-from rl_service.algorithms.optimizer import FlatAdam, flatten_parameters
+from rl_service.algorithms.on_policy import ActorCritic, OnPolicyBatch, OnPolicyLearner, PolicyAndValues
+from rl_service.algorithms.settings import TRPOSettings
+from rl_service.core.fragment import Fragment
+from rl_service.learning.optimizer import FlatAdam, flatten_parameters
 from rl_service.networks.distributions import Parameters
+from rl_service.networks.inputs import Tensors
 from rl_service.networks.moments import mean_across_learners
-from rl_service.rewards.reward_set import Columns
+from rl_service.networks.perceptron import differentiable_twice
 
 _BACKTRACKING_RATIO, _MAX_BACKTRACKS = 0.8, 10
 
@@ -32,37 +35,44 @@ def conjugate_gradient(multiply: Callable[[Tensor], Tensor], b: Tensor, iteratio
     return x
 
 
-class TRPOModule(ActorCritic):
-    def _forward_train(self, batch: Columns, **kwargs: Any) -> Columns:
-        """The critic's updates must not move the policy, so they leave the shared convolutions alone."""
+class TRPOAgent(ActorCritic):
+    recordable = True
+
+    def _forward_train(self, batch: OnPolicyBatch, **kwargs: Any) -> PolicyAndValues:
+        """The critic's updates must not move the policy, so they leave the shared encoder alone."""
         with torch.no_grad():
-            features = self.encoder(batch["inputs"])
-        return {"values": self.critic(features)}
+            features = self.encoder(batch.inputs)
+        return PolicyAndValues((), self.critic(features))
 
 
-class TRPOLearner(OnPolicyLearner):
+class TRPO(OnPolicyLearner[TRPOSettings]):
+    Settings, Agent = TRPOSettings, TRPOAgent
+    recordable = True
+
     def make_optimizers(self) -> dict[str, FlatAdam]:
-        agent = self.agent
-        self.policy = [p for part in (agent.encoder, agent.actor, agent.distribution) for p in part.parameters()]
+        parts = (self.agent.encoder, self.agent.actor, self.agent.distribution)
+        self.policy = [p for part in parts for p in part.parameters() if p.requires_grad]
         self.policy_weights = flatten_parameters(self.policy)
-        return {"critic": FlatAdam(agent.critic.parameters(), self.settings.lr, self.settings.grad_clip)}
+        return {"critic": FlatAdam(self.agent.critic.parameters(), self.settings.lr, self.settings.grad_clip)}
 
-    def learn(self, fragment: Columns, steps: Columns, env_steps: int) -> None:
+    def learn(self, fragment: Fragment[np.ndarray], steps: Fragment[Tensor], env_steps: int) -> None:
         batch = self.prepare_batch(fragment, steps)
         self.improve_policy(batch)
-        self.run_epochs({name: batch[name] for name in ("inputs", "returns", "steps") if name in batch})
+        self.run_epochs(batch, fragment)
 
-    def compute_loss_for_module(self, *, batch: Columns, fwd_out: Columns, **kwargs: Any) -> Tensor:
-        return self.log("loss/value", mse_loss(fwd_out["values"], batch["returns"]))
+    def compute_loss_for_module(self, *, batch: OnPolicyBatch, fwd_out: PolicyAndValues, **kwargs: Any) -> Tensor:
+        return self.log("loss/value", mse_loss(fwd_out.values, batch.returns))
 
-    def improve_policy(self, batch: Columns) -> None:
+    def policy_on(self, inputs: Tensors) -> Parameters:
+        return self.agent.policy(self.agent.encoder(inputs), inputs)
+
+    def improve_policy(self, batch: OnPolicyBatch) -> None:
         settings, distribution = self.settings, self.agent.distribution
-        outputs = self.agent.actor(self.agent.encoder(batch["inputs"]))
-        current = distribution.parameters_of(outputs)
+        current = self.policy_on(batch.inputs)
         old = tuple(parameter.detach().clone() for parameter in current)
         objective = self._objective(current, batch)
         gradient = mean_across_learners(self._gradient(objective))
-        fisher_product = self.fisher_product(batch, current)
+        fisher_product = self.fisher_product(batch.inputs, current)
         direction = conjugate_gradient(fisher_product, gradient, settings.cg_iterations)
         step = direction * (2 * settings.max_kl / direction.dot(fisher_product(direction)).clamp(min=1e-20)).sqrt()
 
@@ -70,7 +80,7 @@ class TRPOLearner(OnPolicyLearner):
             start, before = self.policy_weights.clone(), mean_across_learners(objective.clone())
             for backtracks in range(_MAX_BACKTRACKS):
                 torch.add(start, step, alpha=_BACKTRACKING_RATIO**backtracks, out=self.policy_weights)
-                new = distribution.parameters_of(self.agent.actor(self.agent.encoder(batch["inputs"])))
+                new = self.policy_on(batch.inputs)
                 after, kl = mean_across_learners(torch.stack([self._objective(new, batch), distribution.kl(old, new)]))
                 if kl <= settings.max_kl and after > before:
                     break
@@ -80,18 +90,18 @@ class TRPOLearner(OnPolicyLearner):
         self.log("loss/policy", -after)
         self.log("trpo/kl", kl)
 
-    def _objective(self, policy: Parameters, batch: Columns) -> Tensor:
-        ratio = (self.agent.distribution.log_probability(policy, batch["actions"]) - batch["log_probability"]).exp()
-        return (ratio * batch["advantages"]).mean()
+    def _objective(self, policy: Parameters, batch: OnPolicyBatch) -> Tensor:
+        ratio = (self.agent.distribution.log_probability(policy, batch.actions) - batch.log_prob).exp()
+        return (ratio * batch.advantages).mean()
 
-    def fisher_product(self, batch: Columns, current: Parameters) -> Callable[[Tensor], Tensor]:
+    def fisher_product(self, inputs: Tensors, current: Parameters) -> Callable[[Tensor], Tensor]:
         """(J' M J + damping) v, where J is the Jacobian of the distribution's parameters, and M their Fisher matrix."""
         agent = self.agent
         diagonal = agent.distribution.fisher_diagonal(tuple(parameter.detach() for parameter in current))
         # J' u is linear in u, so the derivative of its product with v is J v.
         u = [torch.zeros_like(parameter, requires_grad=True) for parameter in current]
-        differentiable_twice = agent.distribution.parameters_of(agent.actor.plain(agent.encoder(batch["inputs"])))
-        pulled_back = self._gradient(differentiable_twice, u, create_graph=True)
+        with differentiable_twice(agent):
+            pulled_back = self._gradient(self.policy_on(inputs), u, create_graph=True)
 
         def product(vector: Tensor) -> Tensor:
             pushed = torch.autograd.grad(pulled_back, u, vector, retain_graph=True)
@@ -101,10 +111,5 @@ class TRPOLearner(OnPolicyLearner):
         return product
 
     def _gradient(self, values: Any, slopes: Any = None, create_graph: bool = False) -> Tensor:
-        gradients = torch.autograd.grad(values, self.policy, slopes, retain_graph=True, create_graph=create_graph)
+        gradients = torch.autograd.grad(values, self.policy, slopes, True, create_graph, materialize_grads=True)
         return torch.cat([gradient.flatten() for gradient in gradients])
-
-
-class TRPOConfig(ArrayConfig):
-    module_class = TRPOModule
-    default_learner_class = TRPOLearner

@@ -1,12 +1,15 @@
 """Many envs stepped as one. An env that ends restarts within the same step, so every row is a real step."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
-from rl_service.envs.make import describe, env_kwargs, find_spec, make_env, probe_spaces
+from rl_service.core.entries import MASK
+from rl_service.envs.info import InfoKeys, episode_metrics, info_columns, info_rows
+from rl_service.envs.make import env_kwargs, find_spec, make_env, probe_spaces
 from rl_service.envs.settings import EnvSettings
 from rl_service.envs.spaces import Arrays, Spaces
 from rl_service.seeding import derive_seed
@@ -29,12 +32,15 @@ class Step(NamedTuple):
     rewards: Any
     died: np.ndarray
     ending: Ending | None
+    info: Arrays
+    """The entries that `info_keys` names."""
 
 
 class EnvBatch(ABC):
     spaces: Spaces
     num_envs: int
     envs: Any
+    info_keys: InfoKeys = {}  # noqa: RUF012
 
     @abstractmethod
     def reset(self, seed: int) -> Arrays: ...
@@ -54,29 +60,46 @@ class EnvBatch(ABC):
 class SerialBatch(EnvBatch):
     """Any Gymnasium env. SyncVectorEnv would spend longer merging infos than small envs take to step."""
 
-    def __init__(self, settings: EnvSettings, num_envs: int, render: bool = False) -> None:
-        self.envs = [make_env(settings, render) for _ in range(num_envs)]
-        self.num_envs = num_envs
-        self.spaces = describe(self.envs[0], settings)
-        self._nobody_died = np.zeros(num_envs, bool)
+    def __init__(self, envs: list[gym.Env[Any, Any]], spaces: Spaces) -> None:
+        self.envs, self.num_envs, self.spaces = envs, len(envs), spaces
+        self._everyone, self._nobody_died = range(self.num_envs), np.zeros(self.num_envs, bool)
 
     def reset(self, seed: int) -> Arrays:
-        return self.spaces.stack([env.reset(seed=derive_seed(seed, i))[0] for i, env in enumerate(self.envs)])
+        return self.start(self._everyone, [derive_seed(seed, i) for i in self._everyone])
+
+    def start(self, envs: Sequence[int], seeds: Sequence[int | None]) -> Arrays:
+        return self.observe(envs, *zip(*self.reset_each(envs, seeds), strict=True))
+
+    def reset_each(self, envs: Sequence[int], seeds: Sequence[int | None]) -> list[tuple[Any, ...]]:
+        return [self.envs[i].reset(seed=seed) for i, seed in zip(envs, seeds, strict=True)]
+
+    def step_each(self, actions: Sequence[Any]) -> list[tuple[Any, ...]]:
+        return [env.step(action) for env, action in zip(self.envs, actions, strict=True)]
+
+    def frames(self, observations: Sequence[Any]) -> Arrays:
+        return self.spaces.stack(list(observations))
+
+    def observe(self, envs: Sequence[int], observations: Sequence[Any], infos: Sequence[Any]) -> Arrays:
+        frames = self.frames(observations)
+        if mask := self.spaces.mask:
+            seen = zip(envs, observations, infos, strict=True)
+            frames[MASK] = np.array([mask.read(self.envs[i], observation, info) for i, observation, info in seen])
+        return frames
 
     def step(self, actions: np.ndarray) -> Step:
-        each = actions.tolist() if actions.ndim == 1 and actions.dtype == np.int64 else actions
-        results = [env.step(action) for env, action in zip(self.envs, each, strict=True)]
+        results = self.step_each(self.spaces.action_layout.for_each_env(actions))
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
         # Copied before any reset, since an env may hand out one array again and again.
-        next_obs = self.spaces.stack(list(observations))
+        next_obs = self.observe(self._everyone, observations, infos)
+        info = info_rows(self.info_keys, infos) if self.info_keys else {}
         died = np.array([info.get("died", False) for info in infos], bool) if any(infos) else self._nobody_died
         if not (any(terminated) or any(truncated)):
-            return Step(next_obs, rewards, died, None)
+            return Step(next_obs, rewards, died, None, info)
         ended = [i for i in range(self.num_envs) if terminated[i] or truncated[i]]
-        metrics = [{k: float(v) for k, v in infos[i].get("episode_metrics", {}).items()} for i in ended]
-        first_obs = self.spaces.stack([self.envs[i].reset()[0] for i in ended])
+        metrics = [episode_metrics(infos[i]) for i in ended]
+        first_obs = self.start(ended, [None] * len(ended))
         ending = Ending(np.array(ended), np.array([terminated[i] for i in ended], bool), first_obs, metrics)
-        return Step(next_obs, rewards, died, ending)
+        return Step(next_obs, rewards, died, ending, info)
 
     def close(self) -> None:
         for env in self.envs:
@@ -99,25 +122,27 @@ class NativeBatch(EnvBatch):
         observations, rewards, terminated, truncated, info = self.envs.step(actions)
         next_obs = self.spaces.split(observations)
         died = info.get("died", self._nobody_died)
+        named = info_columns(self.info_keys, info, self.num_envs)
         ended = np.flatnonzero(terminated | truncated)
         if not len(ended):
-            return Step(next_obs, rewards, died, None)
+            return Step(next_obs, rewards, died, None, named)
         first_obs = {name: array[ended] for name, array in next_obs.items()}
         for name, array in self.spaces.split(info["final_obs"]).items():
             next_obs[name][ended] = array[ended]
         columns = info.get("episode_metrics", {})
         metrics = [{name: float(column[i]) for name, column in columns.items()} for i in ended]
-        return Step(next_obs, rewards, died, Ending(ended, terminated[ended], first_obs, metrics))
+        return Step(next_obs, rewards, died, Ending(ended, terminated[ended], first_obs, metrics), named)
 
     def close(self) -> None:
         self.envs.close()
 
 
-def make_batch(settings: EnvSettings, num_envs: int) -> EnvBatch:
-    spec = find_spec(settings.id)
+def make_batch(settings: EnvSettings, num_envs: int, spaces: Spaces | None = None) -> EnvBatch:
+    """Without `spaces`, one more env is made first, to find them."""
+    spec, spaces = find_spec(settings.id), spaces or probe_spaces(settings)
     # Gymnasium's own vector envs restart a step late, and wrappers expect a single env.
     if not str(spec.vector_entry_point).startswith("rl_service.") or settings.wrappers:
-        return SerialBatch(settings, num_envs)
+        return SerialBatch([make_env(settings) for _ in range(num_envs)], spaces)
     kwargs = spec.kwargs | {"max_episode_steps": spec.max_episode_steps} | env_kwargs(settings)
     create = gym.envs.registration.load_env_creator(str(spec.vector_entry_point))
-    return NativeBatch(create(num_envs=num_envs, **kwargs), probe_spaces(settings))  # type: ignore[arg-type]
+    return NativeBatch(create(num_envs=num_envs, **kwargs), spaces)  # type: ignore[arg-type]

@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from rl_service import credentials, plugins
 from rl_service.envs.guard import Guarded
+from rl_service.envs.masks import find_mask
 from rl_service.envs.settings import EnvSettings
 from rl_service.envs.spaces import Spaces, describe_parts
 from rl_service.envs.watchdog import watchdog
@@ -43,7 +44,7 @@ def find_spec(env_id: str) -> EnvSpec:
 
 def make_env(settings: EnvSettings, render: bool = False) -> gym.Env:
     watchdog.watch(settings.step_timeout_s)
-    if not any(":" in part.id for part in (settings, *settings.wrappers)):
+    if not any(":" in part.id for part in settings.wrappers) and ":" not in settings.id:
         return _build(settings, render)
     try:
         with plugins.among_files():
@@ -75,10 +76,13 @@ def env_kwargs(settings: EnvSettings) -> dict[str, Any]:
 
 
 def describe(env: gym.Env, settings: EnvSettings) -> Spaces:
+    """This may reset the env and take a step, to look for an action mask."""
+    is_ours = not settings.wrappers and type(env.unwrapped).__module__.startswith("rl_service.")
+    mask = find_mask(env) if settings.action_mask and not is_ours else None
     minigrid = _is_instance(env, "minigrid.minigrid_env", "MiniGridEnv")
     rendered = any("RGB" in wrapper.id for wrapper in settings.wrappers)
     parts = describe_parts(env.observation_space, settings, minigrid and not rendered)
-    return Spaces(parts, env.action_space, _attribute(env, "_max_episode_steps"), _attribute(env, "noop_action"))
+    return Spaces(parts, env.action_space, _attribute(env, "_max_episode_steps"), _attribute(env, "noop_action"), mask)
 
 
 def probe_spaces(settings: EnvSettings) -> Spaces:

@@ -41,6 +41,8 @@ class EnvSettings(Settings):
     categories: dict[str, Count] = Field(default_factory=dict)
     """Entries that hold category codes rather than amounts, with the number of codes. MiniGrid needs none."""
 
+    action_mask: bool = True
+    """Whether an action mask is obeyed, if the env gives one."""
     step_timeout_s: Positive = 600.0
     """The trial fails if the env takes longer than this to start, reset or step."""
 

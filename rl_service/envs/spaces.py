@@ -1,18 +1,20 @@
 """Gymnasium spaces as the agent sees them: observations are dicts of named arrays."""
 
+import functools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
 
+from rl_service.envs.actions import ActionLayout
+from rl_service.envs.leaves import Route, leaves_of, name_of
+from rl_service.envs.masks import MASK_KEY, Mask
 from rl_service.envs.settings import EnvSettings
 from rl_service.errors import SettingError, suggest
 
 type Arrays = dict[str, np.ndarray]
-type Route = tuple[str | int, ...]
 
 _SMALLEST_IMAGE_SIDE = 16
 _MINIGRID_CODES = 11
@@ -23,7 +25,8 @@ _ASSUMED_EPISODE_STEPS = 1000
 class Part:
     """One named array of an observation. A batch of it has the shape [batch, (frames,) *shape]."""
 
-    kind: Literal["vector", "image", "category"]
+    kind: Literal["vector", "image", "category", "control"]
+    """A `control`, such as the action mask, travels with the observation, but no encoder reads it."""
     shape: tuple[int, ...]
     dtype: np.dtype
     low: np.ndarray
@@ -31,10 +34,17 @@ class Part:
     frames: int = 1
     route: Route = ()
     """The keys that lead to it in the env's own observation."""
+    standardize: bool = True
+    """False for flags, such as a skill's one-hot, whose meaning must not drift with how often they are set."""
 
     @classmethod
-    def vector(cls, width: int) -> Part:
-        return cls("vector", (width,), np.dtype(np.float32), np.full(width, -np.inf), np.full(width, np.inf))
+    def vector(cls, width: int, standardize: bool = True) -> Part:
+        low, high = np.full(width, -np.inf), np.full(width, np.inf)
+        return cls("vector", (width,), np.dtype(np.float32), low, high, standardize=standardize)
+
+    @classmethod
+    def control(cls, width: int, dtype: str) -> Part:
+        return cls("control", (width,), np.dtype(dtype), np.zeros(width), np.ones(width))
 
     @property
     def stacked_shape(self) -> tuple[int, ...]:
@@ -79,6 +89,11 @@ class Spaces:
     actions: gym.Space
     max_episode_steps: int | None
     noop_action: int | None = None
+    mask: Mask | None = None
+
+    @functools.cached_property
+    def action_layout(self) -> ActionLayout:
+        return ActionLayout(self.actions)
 
     @property
     def usual_episode_steps(self) -> int:
@@ -96,7 +111,7 @@ class Spaces:
 
 
 def describe_parts(space: gym.Space, settings: EnvSettings, minigrid: bool = False) -> dict[str, Part]:
-    leaves = {"/".join(map(str, route)) or "obs": (route, leaf) for route, leaf in _leaves(space, ())}
+    leaves = {name_of(route) or "obs": (route, leaf) for route, leaf in leaves_of(space)}
     kept = _select(list(leaves), settings.observation_keys)
     for name in settings.categories.keys() - set(kept):
         raise SettingError("env.categories", f"there is no entry '{name}'. {suggest(name, kept)}")
@@ -108,15 +123,6 @@ def describe_parts(space: gym.Space, settings: EnvSettings, minigrid: bool = Fal
         codes = settings.categories.get(name, _MINIGRID_CODES if holds_codes else None)
         parts[name] = _describe(name, leaf, route, settings.frame_stack, codes)
     return parts
-
-
-def _leaves(space: gym.Space, route: Route) -> Iterator[tuple[Route, gym.Space]]:
-    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
-        entries = space.spaces.items() if isinstance(space, gym.spaces.Dict) else enumerate(space.spaces)
-        for key, entry in entries:
-            yield from _leaves(entry, (*route, key))
-    else:
-        yield route, space
 
 
 def _select(names: list[str], keys: list[str] | None) -> list[str]:
@@ -133,7 +139,7 @@ def _describe(name: str, space: gym.Space, route: Route, frames: int, codes: int
     def part(kind: Any, dtype: Any, low: Any, high: Any) -> Part:
         shape = tuple(space.shape or ())
         low, high = (np.broadcast_to(np.asarray(bound, np.float64), shape) for bound in (low, high))
-        return Part(kind, shape, np.dtype(dtype), low, high, frames, route)
+        return Part(kind, shape, np.dtype(dtype), low, high, frames, route, standardize=route[:1] != (MASK_KEY,))
 
     match space:
         case gym.spaces.Discrete():

@@ -119,7 +119,7 @@ def _describe_spaces(trial: Trial) -> str:
 
 
 def _module_of(trial: Trial) -> Any:
-    from rl_service.policy.load import config_of
+    from rl_service.policy.config import config_of
 
     plugins.activate(trial.files)
     return config_of(trial).rl_module_spec.build()

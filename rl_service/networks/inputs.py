@@ -54,13 +54,16 @@ class Inputs(nn.Module):
     def __init__(self, parts: dict[str, Part], normalize: bool = False, limit: float = 10.0) -> None:
         super().__init__()
         self.images = {name: part for name, part in parts.items() if part.kind == "image"}
-        self.amounts = Flatten({name: part for name, part in parts.items() if part.kind == "vector"})
+        self.controls = [name for name, part in parts.items() if part.kind == "control"]
+        vectors = {name: part for name, part in parts.items() if part.kind == "vector"}
+        self.amounts = Flatten(vectors)
         self.codes = Flatten({name: part for name, part in parts.items() if part.kind == "category"})
         self.width = self.amounts.width + self.codes.width
         self.normalize = normalize and self.amounts.width > 0
         self.limit = limit
         if self.normalize:
-            self.moments = RunningMoments(self.amounts.width)
+            followed = [torch.full((part.width * part.frames,), part.standardize) for part in vectors.values()]
+            self.moments = RunningMoments(self.amounts.width, followed=torch.cat(followed))
 
     def update(self, obs: Tensors) -> None:
         if self.normalize:
@@ -68,6 +71,7 @@ class Inputs(nn.Module):
 
     def forward(self, obs: Tensors) -> Tensors:
         inputs = {f"image/{name}": channels_first(part, obs[name]) for name, part in self.images.items()}
+        inputs |= {name: obs[name] for name in self.controls}
         pieces = []
         if self.amounts.width:
             amounts = self.amounts(obs)

@@ -32,9 +32,12 @@ class RunningMoments(nn.Module):
     totals: Tensor
     mean: Tensor
     std: Tensor
+    followed: Tensor
 
-    def __init__(self, *shape: int) -> None:
+    def __init__(self, *shape: int, followed: Tensor | None = None) -> None:
+        """Only the entries that `followed` marks are ever changed. By default, all."""
         super().__init__()
+        self.register_buffer("followed", torch.tensor(True) if followed is None else followed, persistent=False)
         # Count, mean and summed squared deviations, in float64 so that long runs keep their digits.
         self.register_buffer("totals", torch.zeros(3, *shape, dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape))
@@ -50,8 +53,8 @@ class RunningMoments(nn.Module):
         shift = new_sum / count
         mean += shift
         squares += new_squares - shift * new_sum
-        self.mean.copy_(mean)
-        self.std.copy_((squares / count).clamp_(min=_SMALLEST_VARIANCE).sqrt_())
+        self.mean.copy_(mean.where(self.followed, self.mean))
+        self.std.copy_((squares / count).clamp_(min=_SMALLEST_VARIANCE).sqrt_().where(self.followed, self.std))
 
     def forward(self, x: Tensor, limit: float) -> Tensor:
         return (x - self.mean).div_(self.std).clamp_(-limit, limit)

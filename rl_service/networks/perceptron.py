@@ -5,12 +5,15 @@ Differentiating the whole stack at once removes the former, and lets each produc
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+
+from rl_service.torch_internals import onednn_linear
 
 type Activation = Literal["relu", "tanh"]
 
@@ -22,21 +25,21 @@ _ONEDNN_TANH_ELEMENTS = 4096
 _BFLOAT16_MULTIPLICATIONS = 6_000_000
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str = "none") -> Tensor:
+def product(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str = "none") -> Tensor:
     """activation(x @ weight.T + bias)."""
     is_large = x.numel() * len(weight) >= _ONEDNN_MULTIPLICATIONS
     has_much_tanh = activation == "tanh" and len(x) * len(weight) >= _ONEDNN_TANH_ELEMENTS
     if _HAS_ONEDNN and x.is_cpu and (is_large or has_much_tanh):
-        return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, activation, [], "")
+        return onednn_linear(x, weight, bias, activation)
     result = x.mm(weight.t()) if bias is None else bias.addmm(x, weight.t())
     return result if activation == "none" else getattr(result, f"{activation}_")()
 
 
-def _weight_gradient(gradient: Tensor, x: Tensor) -> Tensor:
+def weight_gradient(gradient: Tensor, x: Tensor) -> Tensor:
     """oneDNN copies a transposed first factor, so for a narrow input the other order is faster."""
     if 4 * x.shape[1] <= gradient.shape[1]:
-        return _product(x.t(), gradient.t()).t()
-    return _product(gradient.t(), x.t())
+        return product(x.t(), gradient.t()).t()
+    return product(gradient.t(), x.t())
 
 
 def _run(net: Perceptron, x: Tensor, parameters: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor], Tensor]:
@@ -48,10 +51,10 @@ def _run(net: Perceptron, x: Tensor, parameters: Sequence[Tensor]) -> tuple[list
     inputs = []
     for weight, bias in zip(hidden[::2], hidden[1::2], strict=True):
         inputs.append(x)
-        x = _product(x, weight, bias, net.activation)
+        x = product(x, weight, bias, net.activation)
     # Values and logits need more than bfloat16's three digits.
     x = x.to(last_weight.dtype)
-    return [*inputs, x], [*hidden[::2], last_weight], _product(x, last_weight, last_bias)
+    return [*inputs, x], [*hidden[::2], last_weight], product(x, last_weight, last_bias)
 
 
 class _WholeStack(torch.autograd.Function):
@@ -62,20 +65,20 @@ class _WholeStack(torch.autograd.Function):
         return output
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         _, needs_input, needs_parameters, *_ = ctx.needs_input_grad
         gradients: list[Tensor | None] = [None] * (2 * len(ctx.weights))
         for layer in reversed(range(len(ctx.weights))):
             x, weight = ctx.inputs[layer], ctx.weights[layer]
             gradient = gradient.to(weight.dtype).contiguous()
             if needs_parameters:
-                gradients[2 * layer] = _weight_gradient(gradient, x)
+                gradients[2 * layer] = weight_gradient(gradient, x)
                 gradients[2 * layer + 1] = gradient.sum(0)
             if gradient.shape[1] == 1:
                 # The same product, several times faster.
                 gradient = gradient * weight
             elif layer or needs_input:
-                gradient = _product(gradient, weight.t())
+                gradient = product(gradient, weight.t())
             if layer and ctx.is_relu:
                 _relu_slope(gradient, x, 0, grad_input=gradient)
             elif layer:
@@ -94,7 +97,7 @@ class Perceptron(nn.Module):
         """With `output_gain`, weights start orthogonal and the last layer is scaled by it."""
         super().__init__()
         self.activation = activation
-        self.in_bfloat16 = False
+        self.in_bfloat16 = self.is_plain = False
         self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise(sizes))
         self.tensors = tuple(self.parameters())
         if output_gain is not None:
@@ -103,7 +106,7 @@ class Perceptron(nn.Module):
                 nn.init.zeros_(bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        if torch.compiler.is_compiling() or x.dim() != 2:
+        if self.is_plain or torch.compiler.is_compiling() or x.dim() != 2:
             return self.plain(x)
         if torch.is_grad_enabled():
             return _WholeStack.apply(self, x, *self.tensors)
@@ -118,3 +121,15 @@ class Perceptron(nn.Module):
         for layer in self.layers[:-1]:
             x = getattr(torch, self.activation)(layer(x))
         return self.layers[-1](x)
+
+
+@contextmanager
+def differentiable_twice(network: nn.Module) -> Iterator[None]:
+    perceptrons = [module for module in network.modules() if isinstance(module, Perceptron)]
+    for perceptron in perceptrons:
+        perceptron.is_plain = True
+    try:
+        yield
+    finally:
+        for perceptron in perceptrons:
+            perceptron.is_plain = False

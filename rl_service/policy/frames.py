@@ -4,7 +4,7 @@ import math
 import os
 import sys
 import time
-from itertools import count
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import cv2
@@ -12,11 +12,15 @@ import gymnasium as gym
 import numpy as np
 import torch
 
+from rl_service.envs.batch import Ending, SerialBatch
 from rl_service.envs.make import make_env
 from rl_service.envs.settings import EnvSettings
-from rl_service.policy.actor import Actor
+from rl_service.envs.spaces import Spaces
+from rl_service.rollout.agent import Agent
+from rl_service.rollout.collector import Collector
 
 _MOST_FRAMES_PER_S = 25
+_STEPS_AT_ONCE = 128
 _MOST_TILES, _MOST_TILES_PER_S, _TILE_HEIGHT = 25, 10, 144
 _SMALLEST_SIDE, _LARGEST_SIDE = 240, 400
 _MARGIN, _CAPTION_HEIGHT, _BACKGROUND = 8, 22, 245
@@ -50,7 +54,7 @@ def make_drawing_env(settings: EnvSettings) -> gym.Env:
 
 
 def episode_frames(
-    module: Any,
+    module: Agent[Any],
     env: EnvSettings,
     seed: int = 0,
     explore: bool = False,
@@ -62,41 +66,55 @@ def episode_frames(
 
     A policy with skills plays one episode with each, side by side, and may take longer over them.
     """
-    actor = Actor(module, explore, seed, env_steps)
     starts = _starts_to_show(module)
     with make_drawing_env(env) as playing, torch.random.fork_rng(devices=[]):
         steps_per_s = playing.metadata.get("render_fps") or _MOST_FRAMES_PER_S
         stride = math.ceil(steps_per_s / (_MOST_TILES_PER_S if starts else _MOST_FRAMES_PER_S))
-        most_steps = max_length_s * steps_per_s
-        if not starts:
-            return Clip(_play(playing, actor, seed, stride, most_steps, max_work_s), steps_per_s / stride)
-        tiles = []
-        for number, start in enumerate(starts):
-            actor.reset(start)
-            frames = _play(playing, actor, seed, stride, most_steps, max_work_s / math.sqrt(len(starts)))
-            tiles.append([_captioned(_resize(frame, _TILE_HEIGHT), f"skill {number}") for frame in frames])
+        work_s = max_work_s / math.sqrt(len(starts) or 1)
+        clips = []
+        for start in starts or [{}]:
+            collector = Collector(module, _OneEpisode(playing, module.spaces, seed), seed, start)
+            clips.append(_film(collector, explore, env_steps, stride, max_length_s * steps_per_s, work_s))
+    if not starts:
+        return Clip(clips[0], steps_per_s / stride)
+    tiles = [[_captioned(_resize(frame, _TILE_HEIGHT), f"skill {i}") for frame in clip] for i, clip in enumerate(clips)]
     return Clip(_side_by_side(tiles), steps_per_s / stride)
 
 
-def _starts_to_show(module: Any) -> list[dict[str, torch.Tensor]]:
+class _OneEpisode(SerialBatch):
+    """Stays at the end of its episode, so that the last frame can be drawn."""
+
+    def __init__(self, env: gym.Env, spaces: Spaces, seed: int) -> None:
+        super().__init__([env], spaces)
+        self.first = [env.reset(seed=seed)]
+
+    def reset_each(self, envs: Sequence[int], seeds: Sequence[int | None]) -> list[tuple[Any, ...]]:
+        return list(self.first)
+
+
+def _starts_to_show(module: Agent[Any]) -> list[dict[str, torch.Tensor]]:
     for name, reward in module.rewards.stateful.items():
         if (states := reward.states_to_try(at_start=False)) is not None:
             return [{name: state[None]} for state in states[:_MOST_TILES]]
     return []
 
 
-def _play(env: gym.Env, actor: Actor, seed: int, stride: int, most_steps: float, max_work_s: float) -> list[np.ndarray]:
-    inputs = actor.see(env.reset(seed=seed)[0])
-    frames = [_draw(env, actor)]
+def _film(
+    collector: Collector, explore: bool, env_steps: int, stride: int, most_steps: float, max_work_s: float
+) -> list[np.ndarray]:
+    frames, steps, is_over = [_draw(collector)], 0, False
     deadline = time.monotonic() + max_work_s
-    for step in count(1):
-        observation, _, terminated, truncated, info = env.step(actor.choose(inputs))
-        inputs = actor.see(observation, info.get("died", False))
-        ends = terminated or truncated or step >= most_steps or time.monotonic() > deadline
-        if ends or step % stride == 0:
-            frames.append(_draw(env, actor))
-        if ends:
-            break
+
+    def after_step(ending: Ending | None) -> bool:
+        nonlocal steps, is_over
+        steps += 1
+        is_over = ending is not None or steps >= most_steps or time.monotonic() > deadline
+        if is_over or steps % stride == 0:
+            frames.append(_draw(collector))
+        return is_over
+
+    while not is_over:
+        collector.collect(_STEPS_AT_ONCE, explore, env_steps, after_step)
     return frames
 
 
@@ -111,23 +129,23 @@ def _side_by_side(clips: list[list[np.ndarray]]) -> list[np.ndarray]:
     ]
 
 
-def _draw(env: gym.Env, actor: Actor) -> np.ndarray:
+def _draw(collector: Collector) -> np.ndarray:
+    [env] = collector.envs.envs
     frame = np.asarray(env.render(), np.uint8)
     longest = max(frame.shape[:2])
     zoom = _LARGEST_SIDE / longest if longest > _LARGEST_SIDE else math.ceil(_SMALLEST_SIDE / longest)
     height = round(frame.shape[0] * zoom)
-    panels = {"env": frame} | _pictures(env, actor)
+    panels = {"env": frame} | _pictures(env, collector)
     if len(panels) == 1:
         return _resize(frame, height)
     return np.hstack([_captioned(_resize(panel, height), caption) for caption, panel in panels.items()])
 
 
 @torch.inference_mode()
-def _pictures(env: gym.Env, actor: Actor) -> dict[str, np.ndarray]:
-    assert actor.memory is not None
+def _pictures(env: gym.Env, collector: Collector) -> dict[str, np.ndarray]:
     pictures = {}
-    for name, reward in actor.module.rewards.stateful.items():
-        picture = reward.picture(actor.memory[name][0])
+    for name, reward in collector.agent.rewards.stateful.items():
+        picture = reward.picture(collector.player.carry.states[name][0])
         if picture is None:
             continue
         if picture.ndim == 2:

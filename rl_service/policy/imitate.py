@@ -6,12 +6,13 @@ from pathlib import Path
 import pandas as pd
 import torch
 
+from rl_service.core.columns import split_rows
 from rl_service.envs.spaces import Part
 from rl_service.errors import InputError
 from rl_service.networks.inputs import Tensors
 from rl_service.policy.load import TrainedRun
+from rl_service.rewards.diayn import DIAYN
 from rl_service.rewards.states import read_states
-from rl_service.rollout.columns import split_rows
 from rl_service.rollout.diagnostics import play_states
 from rl_service.rollout.evaluation import make_evaluation_envs
 
@@ -22,11 +23,11 @@ _ROWS_AT_ONCE = 1024
 def rank_skills(run: TrainedRun, states_file: Path, seed: int) -> pd.DataFrame:
     """Best first, by the sum over the expert's states of log q(z | s)."""
     module, rewards = run.module, run.module.rewards
-    if "diayn" not in rewards.by_name:
+    if not isinstance(diayn := rewards.by_name.get("diayn"), DIAYN):
         raise InputError(
             f"{run.trial.name} has no skills to imitate with. Its rewards are: {', '.join(rewards.by_name)}."
         )
-    diayn, parts = rewards.by_name["diayn"], rewards.spaces.parts
+    parts = rewards.spaces.parts
     expert = diayn.view(_stack_frames(read_states(states_file, parts), parts))
     scores = sum(diayn.log_posterior(some).double().sum(0) for some in split_rows(expert, _ROWS_AT_ONCE))
 

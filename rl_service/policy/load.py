@@ -8,11 +8,12 @@ import gymnasium as gym
 from pydantic import ValidationError
 
 from rl_service import plugins
-from rl_service.algorithms.config import ArrayConfig, config_for
 from rl_service.envs.make import make_env
 from rl_service.errors import InputError
 from rl_service.policy.actor import Actor
+from rl_service.policy.config import config_of
 from rl_service.rewards.base import TRAINING_SETTINGS
+from rl_service.rollout.agent import Agent
 from rl_service.settings import first_fault
 from rl_service.spec.model import TrialSettings
 from rl_service.spec.trial import Trial
@@ -26,7 +27,7 @@ type RewardOverrides = dict[str, dict[str, Any]]
 @dataclass(frozen=True)
 class TrainedRun:
     trial: Trial
-    module: Any
+    module: Agent[Any]
     env_steps: int
 
     def __str__(self) -> str:
@@ -42,12 +43,6 @@ class Policy(Actor):
         """The env that it was trained in, with its wrappers."""
         plugins.activate(self.run.trial.files)
         return make_env(self.run.trial.settings.env, render)
-
-
-def config_of(trial: Trial) -> ArrayConfig:
-    settings = trial.settings
-    sections = (settings.env, settings.algorithm, settings.rewards, settings.resources)
-    return config_for(settings.algorithm).describe_trial(*sections, trial.seed, trial.files)
 
 
 def load_run(

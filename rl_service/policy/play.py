@@ -20,7 +20,7 @@ def play(run: TrainedRun, episodes: int, seed: int, explore: bool, keep_trajecto
 def save_states(file: Path, run: TrainedRun, evaluation: Evaluation) -> None:
     """Every observation of each episode in turn, from its first to its last, without frame stacking."""
     states = {}
-    for name, part in run.module.rewards.spaces.parts.items():
-        episodes = [torch.cat([e["obs"][name][:1], e["next_obs"][name]]) for e in evaluation.trajectories]
+    for name, part in run.module.spaces.parts.items():
+        episodes = [torch.cat([e.obs[name][:1], e.next_obs[name]]) for e in evaluation.trajectories]
         states[name] = torch.cat([x[:, -1] if part.frames > 1 else x for x in episodes]).numpy()
     write_states(file, states)

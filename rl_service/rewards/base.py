@@ -1,6 +1,8 @@
 """What a reward is. Users' own rewards subclass the same class as the built-in ones."""
 
-from dataclasses import dataclass, field, replace
+import copy
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -8,6 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from rl_service.core.columns import Columns
 from rl_service.envs.spaces import Spaces
 from rl_service.networks.actions import actions_for
 from rl_service.networks.inputs import Flatten, Tensors
@@ -36,7 +39,7 @@ class RewardSettings(Settings):
 
 
 @dataclass
-class Transitions:
+class Transitions(Columns):
     """A batch of steps. Every tensor starts with the batch axis."""
 
     obs: Tensors
@@ -44,15 +47,11 @@ class Transitions:
     next_obs: Tensors
     task_reward: Tensor
     died: Tensor
-    """True where the episode terminated, or the game restarted within it."""
+    """True where the episode terminated with no success, or the game restarted within it."""
     state: Tensor
     """This reward's per-episode state before the step. It has no columns if the reward keeps none."""
-
-    def first(self, rows: int) -> Transitions:
-        def cut(value: Any) -> Any:
-            return {name: x[:rows] for name, x in value.items()} if isinstance(value, dict) else value[:rows]
-
-        return Transitions(*map(cut, vars(self).values()))
+    info: Tensors = field(default_factory=dict)
+    """The entries of the step's `info` that the reward names in `info_keys`."""
 
 
 @dataclass
@@ -81,11 +80,16 @@ class Reward(nn.Module):
     single_frame: bool = False
     """Whether the reward sees only the newest frame of a stacked observation."""
 
+    observes_flags: bool = False
+    """Whether `observe` gives flags, such as a one-hot, which the policy must get unstandardised."""
+    info_keys: Collection[str] = ()
+    """The entries of the env's `info` that it reads. A dict also gives the value for steps that lack one."""
+
     def __init__(self, settings: Any, spaces: Spaces) -> None:
         super().__init__()
         self.settings = settings
         self.view = View(spaces.parts, settings.features, self.single_frame)
-        self.spaces = replace(spaces, parts=self.view.parts)
+        self.spaces = copy.replace(spaces, parts=self.view.parts)
         self.actions = actions_for(spaces.actions)
         self.flatten = Flatten(self.view.parts)
         self.setup()

@@ -59,6 +59,8 @@ class DIAYN(Reward):
 
     Settings = DIAYNSettings
     settings: DIAYNSettings
+    recordable = True
+    observes_flags = True
 
     skill_scores: Tensor
     best_skill: Tensor

@@ -7,7 +7,7 @@ from pydantic import model_validator
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from rl_service.networks.actions import Choices
+from rl_service.networks.actions import Actions, Choices, Hybrid
 from rl_service.networks.distributions import Categorical
 from rl_service.networks.encoder import Encoder
 from rl_service.networks.inputs import Inputs
@@ -40,6 +40,7 @@ class ICMSettings(RewardSettings):
 class ICM(Reward):
     Settings = ICMSettings
     settings: ICMSettings
+    recordable = True
     version = 2
 
     def setup(self) -> None:
@@ -52,7 +53,8 @@ class ICM(Reward):
         )
         self.inverse_model = Perceptron([2 * size, *hiddens, self.actions.width])
         self.forward_model = Perceptron([size + self.actions.width, *hiddens, size])
-        self.choices = Categorical(self.actions) if isinstance(self.actions, Choices) else None
+        choices = self.actions.choices if isinstance(self.actions, Hybrid) else self.actions
+        self.choices = Categorical(choices) if isinstance(choices, Choices) else None
         if self.inputs.images:
             # The forward loss is least for constant features. If it starts large, it flattens them for good.
             _shrink_output(self.encoder if convolutions_suffice else self.projection)
@@ -65,10 +67,7 @@ class ICM(Reward):
     def loss(self, batch: Transitions) -> Tensor:
         features, next_features = self._embed(batch)
         guess = self.inverse_model(torch.cat([features, next_features], 1))
-        if self.choices:
-            inverse_loss = -self.choices.log_probability(self.choices.parameters_of(guess), batch.actions).mean()
-        else:
-            inverse_loss = mse_loss(guess, self.actions.encode(batch.actions))
+        inverse_loss = self._inverse_loss(self.actions, guess, batch.actions)
         if self.settings.detach_features:
             features, next_features = features.detach(), next_features.detach()
         forward_loss = self._forward_errors(features, batch.actions, next_features).mean()
@@ -81,6 +80,15 @@ class ICM(Reward):
         """phi(s) and phi(s'), in one pass."""
         both = {name: torch.cat([x, batch.next_obs[name]]) for name, x in batch.obs.items()}
         return self.projection(self.encoder(self.inputs(both))).chunk(2)
+
+    def _inverse_loss(self, kind: Actions, guess: Tensor, actions: Tensor) -> Tensor:
+        """Cross-entropy for choices, and the squared error for amounts."""
+        if isinstance(kind, Hybrid):
+            (logits, means), (chosen, amounts) = kind.split_outputs(guess), kind.split_actions(actions)
+            return self._inverse_loss(kind.choices, logits, chosen) + self._inverse_loss(kind.amounts, means, amounts)
+        if isinstance(kind, Choices) and self.choices:
+            return -self.choices.log_probability(self.choices.parameters_of(guess), actions).mean()
+        return mse_loss(guess, kind.encode(actions))
 
     def _forward_errors(self, features: Tensor, actions: Tensor, next_features: Tensor) -> Tensor:
         predicted = self.forward_model(torch.cat([features, self.actions.encode(actions)], 1))

@@ -8,7 +8,12 @@ from rl_service.networks.moments import RunningMoments
 from rl_service.rewards.base import Reward
 
 # `scale` follows RND. Its discount is fixed, so that the scale stays finite when the agent's gamma is 1.
-SCALE_DISCOUNT = 0.99
+_SCALE_DISCOUNT = 0.99
+
+
+def extend_sums(sums: np.ndarray | float, raw: np.ndarray) -> np.ndarray:
+    """The sums by whose deviation `scale` divides. Each env has one, which outlasts its episodes."""
+    return raw + _SCALE_DISCOUNT * sums
 
 
 class Mixer(nn.Module):
@@ -40,8 +45,7 @@ class Mixer(nn.Module):
         """Takes in new [time, env, reward] columns."""
         sums = raw.astype(np.float64)
         for row in sums if self.needs_sums else ():
-            row += SCALE_DISCOUNT * self.discounted_sums
-            self.discounted_sums = row
+            row[:] = self.discounted_sums = extend_sums(self.discounted_sums, row)
         self.take_in(*(torch.tensor(x, device=self.weights.device).flatten(0, 1) for x in (raw, sums)))
 
     def take_in(self, raw: Tensor, discounted_sums: Tensor) -> None:
@@ -58,9 +62,15 @@ class Mixer(nn.Module):
             raw = torch.where(self.scaled, raw / self.sum_moments.std, raw)
         return raw.clamp(-self.limits, self.limits) * self.weights
 
-    def after_death(self, raw: Tensor) -> Tensor:
-        """What each later step pays once the episode has terminated on a step with these columns.
+    def pay(self, raw: Tensor, fatal: Tensor, discount_left: Tensor | float) -> Tensor:
+        """[..., reward] columns, as `forward` gives them, with what a death costs added to its step.
 
-        It is never better than a deviation below the mean, for in some envs life is as surprising as noise.
+        `fatal` marks the steps on which an episode terminated with no success. Some rewards go on being paid after
+        those, for `discount_left` discounted steps. That pay is never better than a deviation below the mean, for in
+        some envs life is as surprising as noise.
         """
-        return self(torch.minimum(raw, self.moments.mean - self.moments.std)) * self.paid_after_death
+        paid: Tensor = self(raw)
+        if not self.pays_after_death:
+            return paid
+        each_later_step: Tensor = self(torch.minimum(raw, self.moments.mean - self.moments.std)) * self.paid_after_death
+        return paid + each_later_step * fatal[..., None] * discount_left

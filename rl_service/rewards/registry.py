@@ -10,6 +10,9 @@ from rl_service.errors import InputError, SettingError, suggest
 from rl_service.rewards.base import Reward
 from rl_service.settings import first_fault
 
+type RewardSections = dict[str, dict[str, Any]]
+"""Each reward's settings as plain data, by its name in the spec."""
+
 BUILT_IN = {
     "task": "task:Task",
     "smirl": "smirl:SMiRL",
@@ -36,7 +39,7 @@ def reward_class(reference: str) -> type[Reward]:
     return found
 
 
-def resolve_rewards(sections: Any) -> dict[str, dict[str, Any]]:
+def resolve_rewards(sections: Any) -> RewardSections:
     """Fills in defaults. The result is plain data, since the class of a user's reward cannot be pickled."""
     if not isinstance(sections, dict) or not sections:
         raise SettingError((), "should name at least one reward, as in {task: {}}")
@@ -51,5 +54,5 @@ def resolve_rewards(sections: Any) -> dict[str, dict[str, Any]]:
             raise first_fault(error).within(given) from error
         except InputError as error:
             raise SettingError((given,), str(error)) from error
-        resolved[name] = settings.model_dump(mode="json")
+        resolved[name] = settings.as_data()
     return dict(sorted(resolved.items()))

@@ -4,22 +4,26 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rl_service import plugins
+from rl_service.core.columns import select
+from rl_service.core.fragment import Steps
+from rl_service.envs.info import InfoKeys
 from rl_service.envs.spaces import Part, Spaces
 from rl_service.errors import InputError, SettingError
 from rl_service.networks.inputs import Tensors
+from rl_service.networks.recording import may_record
 from rl_service.rewards.base import TRAINING_SETTINGS, Reward, Transitions
 from rl_service.rewards.mixer import Mixer
-from rl_service.rewards.registry import metric_name, reward_class
-
-type Columns = dict[str, Any]
-"""Steps as nested dicts of arrays: obs, actions, next_obs, task_reward, died, and each reward's state."""
+from rl_service.rewards.python_state import PythonState
+from rl_service.rewards.registry import BUILT_IN, RewardSections, metric_name, reward_class
 
 
 class RewardSet(nn.Module):
-    def __init__(self, sections: dict[str, dict[str, Any]], spaces: Spaces) -> None:
+    def __init__(self, sections: RewardSections, spaces: Spaces) -> None:
         super().__init__()
         self.spaces = spaces
         self.references = {metric_name(reference): reference for reference in sections}
@@ -31,12 +35,18 @@ class RewardSet(nn.Module):
         self.keeping_statistics = dict(self._overriding("update_statistics"))
 
         self.stateful = dict(self._overriding("begin"))
+        self.stacks = {name: part.frames for name, part in spaces.parts.items() if part.frames > 1}
+        self.info_keys = self._gather_info_keys()
+        self.may_record = all(may_record(type(reward)) for reward in self.trained.values())
+        users = [name for name, reference in self.references.items() if reference not in BUILT_IN]
+        self.python_states = {name: PythonState(self.by_name[name]) for name in users}
         with torch.no_grad():
             blank = {n: torch.from_numpy(p.blank(2)) for n, p in spaces.parts.items()}
             states = self.begin(blank, torch.Generator())
             self.state_widths = {name: state.shape[1] for name, state in states.items()}
             self.observed = {name: r for name, r in self.stateful.items() if r.settings.observe}
-            added = {name: Part.vector(x.shape[1]) for name, x in self.observe(states).items()}
+            shown = zip(self.observe(states).items(), self.observed.values(), strict=True)
+            added = {name: Part.vector(x.shape[1], standardize=not r.observes_flags) for (name, x), r in shown}
         self.policy_parts = spaces.parts | added
         for name, reward in self.by_name.items():
             self._refuse_idle_settings(name, reward)
@@ -50,41 +60,55 @@ class RewardSet(nn.Module):
     def observe(self, states: Tensors) -> Tensors:
         return {f"rewards/{name}": reward.observe(states[name]) for name, reward in self.observed.items()}
 
-    def transitions(self, name: str, steps: Columns) -> Transitions:
+    def transitions(self, name: str, steps: Steps[Tensor]) -> Transitions:
         """What one reward may see of a flat batch of steps."""
-        view, task_reward = self.by_name[name].view, steps["task_reward"]
-        state = steps["states"][name] if name in self.stateful else task_reward[:, None][:, :0]
-        obs, next_obs = view(steps["obs"]), view(steps["next_obs"])
-        return Transitions(obs, steps["actions"], next_obs, task_reward, steps["died"], state)
+        reward = self.by_name[name]
+        state = steps.states[name] if name in self.stateful else steps.task_reward[:, None][:, :0]
+        obs, next_obs = reward.view(steps.obs), reward.view(steps.next_obs)
+        info = {key: steps.info[key] for key in reward.info_keys}
+        return Transitions(obs, steps.actions, next_obs, steps.task_reward, steps.died, state, info)
 
-    def score_one(self, name: str, steps: Columns) -> Tensor:
+    def score_one(self, name: str, steps: Steps[Tensor]) -> Tensor:
         rewards = self.by_name[name](self.transitions(name, steps))
-        expected = steps["task_reward"].shape
+        expected = steps.task_reward.shape
         if not isinstance(rewards, Tensor) or rewards.shape != expected:
             found = list(rewards.shape) if isinstance(rewards, Tensor) else f"a {type(rewards).__name__}"
             raise InputError(f"{self.references[name]} must return a tensor of shape {list(expected)}, not {found}")
         return rewards.float()
 
-    def score(self, steps: Columns) -> Tensor:
+    def score(self, steps: Steps[Tensor]) -> Tensor:
         """[batch, reward] raw columns."""
         return torch.stack([self.score_one(name, steps) for name in self.by_name], 1)
 
-    def losses(self, steps: Columns) -> Tensors:
+    def losses(self, steps: Steps[Tensor]) -> Tensors:
         """Each on its share of the steps, which must be in random order."""
         losses = {}
         for name, reward in self.trained.items():
             batch, share = self.transitions(name, steps), reward.settings.batch_share
-            losses[name] = reward.loss(batch if share == 1 else batch.first(math.ceil(share * len(batch.died))))
+            losses[name] = reward.loss(
+                batch if share == 1 else select(batch, slice(math.ceil(share * len(batch.died))))
+            )
         return {name: loss for name, loss in losses.items() if loss is not None}
 
     @torch.no_grad()
-    def update_statistics(self, steps: Columns) -> None:
+    def update_statistics(self, steps: Steps[Tensor]) -> None:
         for name, reward in self.keeping_statistics.items():
             reward.update_statistics(self.transitions(name, steps))
 
-    def endless_horizon(self, gamma: float) -> float:
-        """1 + gamma + gamma^2 + ... At a gamma of 1, an episode's length stands in for it."""
-        return 1 / (1 - gamma) if gamma < 1 else self.spaces.usual_episode_steps
+    def discount_left(self, gamma: float) -> float:
+        """gamma + gamma^2 + ... At a gamma of 1, an episode's length stands in for it."""
+        return gamma / (1 - gamma) if gamma < 1 else self.spaces.usual_episode_steps
+
+    def _gather_info_keys(self) -> InfoKeys:
+        gathered: InfoKeys = {}
+        for name, reward in self.by_name.items():
+            if isinstance(keys := reward.info_keys, str):
+                raise InputError(f"{self.references[name]}: info_keys should be a list, as in ['{keys}']")
+            wanted: InfoKeys = keys if isinstance(keys, dict) else dict.fromkeys(keys)
+            for key, default in wanted.items():
+                if not np.array_equal(gathered.setdefault(key, default), default):
+                    raise InputError(f"two rewards give different values for a missing info['{key}']")
+        return gathered
 
     def _overriding(self, method: str) -> Iterator[tuple[str, Reward]]:
         for name, reward in self.by_name.items():
@@ -108,6 +132,7 @@ def trainable_parameters(module: nn.Module) -> list[nn.Parameter]:
 def _build(reference: str, section: dict[str, Any], spaces: Spaces) -> Reward:
     cls = reward_class(reference)
     try:
-        return cls(cls.Settings.model_validate(section), spaces)
+        with plugins.among_files():
+            return cls(cls.Settings.model_validate(section), spaces)
     except SettingError as error:
         raise error.within("rewards", reference) from error

@@ -27,6 +27,7 @@ class RNDSettings(RewardSettings):
 class RND(Reward):
     Settings = RNDSettings
     settings: RNDSettings
+    recordable = True
     single_frame = True
 
     def setup(self) -> None:

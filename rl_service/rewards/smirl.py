@@ -66,6 +66,7 @@ class SMiRL(Reward):
 
     Settings = SMiRLSettings
     settings: SMiRLSettings
+    recordable = True
     rescored = False
     paid_after_death = True
     single_frame = True

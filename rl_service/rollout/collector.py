@@ -1,136 +1,94 @@
-"""Steps a batch of envs with a policy, and returns what happened as one fragment."""
+"""The one loop that steps episodes. It returns what happened as a fragment."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from ray.rllib.connectors.connector_pipeline_v2 import ConnectorPipelineV2
+from torch import Tensor
 
-from rl_service.envs.batch import Ending, EnvBatch
-from rl_service.envs.spaces import Arrays
+from rl_service.core.columns import join_columns
+from rl_service.core.entries import MASK
+from rl_service.core.fragment import Fragment
+from rl_service.envs.batch import Ending, EnvBatch, Step
 from rl_service.networks.inputs import Tensors
-from rl_service.rewards.reward_set import Columns
-from rl_service.rollout.columns import flat_tensors, join_columns, map_columns
-from rl_service.rollout.connectors import RememberEpisode, ScoreRewards
+from rl_service.rollout.agent import Agent, Decision
+from rl_service.rollout.carry import Carry
+from rl_service.rollout.connectors import ScoreRewards
+from rl_service.rollout.player import Player
+from rl_service.rollout.tally import Episode, Tally
 from rl_service.seeding import derive_seed
 
 
-class Episode(NamedTuple):
-    env: int
-    metrics: dict[str, float]
-
-
 class Rollout(NamedTuple):
-    fragment: Columns
+    fragment: Fragment[np.ndarray]
     episodes: list[Episode]
     """Those that ended in this fragment, in order."""
 
 
-def _tensors(arrays: Arrays) -> Tensors:
-    return {name: torch.from_numpy(array) for name, array in arrays.items()}
-
-
 class Collector:
-    def __init__(self, envs: EnvBatch) -> None:
-        self.envs = envs
-        self.remember = RememberEpisode()
-        self.score = ScoreRewards()
-        self.generator = torch.Generator()
-
     @torch.inference_mode()
-    def reset(self, module: Any, seed: int, first_states: Tensors | None = None) -> None:
-        """`first_states` replaces, by reward, the states with which the first envs begin."""
-        self.generator.manual_seed(derive_seed(seed, "policy"))
-        self.returns = np.zeros(self.envs.num_envs)
-        self.lengths = np.zeros(self.envs.num_envs, np.int32)
-        started = self._start(module, self.envs.reset(derive_seed(seed, "envs")))
-        self.memory, self.obs = started["memory"], started["obs"]
-        for name, states in (first_states or {}).items():
-            self.memory[name][: len(states)] = states
-        self.obs |= module.rewards.observe(self.memory)
+    def __init__(self, agent: Agent[Any], envs: EnvBatch, seed: int, first_states: Tensors | None = None) -> None:
+        """Starts the episodes. `first_states` replaces, by reward, the states with which the first envs begin."""
+        self.agent, self.envs = agent, envs
+        self.player, self.tally = Player(agent, seed), Tally(envs.num_envs)
+        self.pipeline = ConnectorPipelineV2(connectors=[ScoreRewards()])
+        envs.info_keys = agent.rewards.info_keys
+        self.player.begin(envs.reset(derive_seed(seed, "envs")), first_states)
 
     @torch.inference_mode()
     def collect(
-        self,
-        module: Any,
-        length: int,
-        explore: bool,
-        env_steps: int = 0,
-        after_step: Callable[[Ending | None], bool] | None = None,
+        self, length: int, explore: bool, env_steps: int = 0, after_step: Callable[[Ending | None], bool] | None = None
     ) -> Rollout:
-        """Takes `length` steps in every env, or fewer if `after_step` returns true."""
-        noise = module.noise((length, self.envs.num_envs), self.generator, explore, env_steps)
-        decide, has_memory = module.decide, not module.memory.is_empty
-        record = []
-        endings: dict[int, Ending] = {}
-        for t, step_noise in enumerate([None] * length if noise is None else noise.unbind()):
-            obs, memory = self.obs, self.memory
-            actions, for_env = decide(
-                {"obs": obs} if step_noise is None else {"obs": obs, "noise": step_noise}
-            ).values()
-            frames, rewards, died, ending = self.envs.step(for_env.numpy())
-            next_obs = self.obs = _tensors(frames)
-            if has_memory:
-                step = {"frames": next_obs, "memory": memory, "died": torch.from_numpy(died)}
-                remembered = self.remember(rl_module=module, batch=step)
-                self.memory = remembered["memory"]
-                next_obs = self.obs = remembered["obs"]
-            record.append((obs, memory, actions, rewards, died, next_obs))
-            if ending is not None:
-                endings[t] = ending
-                self._restart(module, ending)
-            if after_step and after_step(ending):
+        """Takes `length` steps in every env, or fewer if `after_step`, which runs before any restart, returns true."""
+        player, record = self.player, []
+        noise = self.agent.noise((length, self.envs.num_envs), player.generator, explore, env_steps)
+        for step_noise in [None] * length if noise is None else noise.unbind():
+            before, decision = player.carry, player.decide(step_noise)
+            step = self.envs.step(decision.for_env.numpy())
+            player.see(step.next_obs, step.died)
+            record.append((before, decision, step, player.carry.obs))
+            is_enough = after_step and after_step(step.ending)
+            if step.ending:
+                player.restart(step.ending.envs, step.ending.first_obs)
+            if is_enough:
                 break
-        return self._assemble(module, record, endings)
+        return self._assemble(*zip(*record, strict=True))
 
-    def _start(self, module: Any, frames: Arrays) -> Columns:
-        return self.remember(rl_module=module, batch={"frames": _tensors(frames), "generator": self.generator})
+    def _assemble(
+        self,
+        carries: tuple[Carry, ...],
+        decisions: tuple[Decision, ...],
+        steps: tuple[Step, ...],
+        next_obs: tuple[Tensors, ...],
+    ) -> Rollout:
+        task_reward = np.array([step.rewards for step in steps], np.float64).reshape(len(steps), -1)
+        count = self.tally.add(task_reward, [step.ending for step in steps])
+        carry, actions = join_columns(torch.stack, carries), torch.stack([decision.actions for decision in decisions])
+        fragment = Fragment(
+            obs=_arrays(carry.obs),
+            actions=actions.numpy(),
+            next_obs=_arrays(join_columns(torch.stack, next_obs)),
+            task_reward=task_reward.astype(np.float32),
+            died=np.array([step.died for step in steps]) | count.failed,
+            states=_arrays(carry.states),
+            info=join_columns(np.stack, [step.info for step in steps]),
+            rewards=np.empty((*task_reward.shape, 0), np.float32),
+            terminated=count.terminated,
+            ended=count.ended,
+            episode_step=count.episode_step,
+            log_prob=self._log_prob(decisions, actions, carry.obs.get(MASK)) if self.agent.keeps_log_prob else None,
+        )
+        scored = self.pipeline(rl_module=self.agent, batch={"steps": fragment.flat().steps()}, episodes=[])
+        fragment.rewards = scored["rewards"].numpy().reshape(*task_reward.shape, -1)
+        return Rollout(fragment, count.episodes)
 
-    def _restart(self, module: Any, ending: Ending) -> None:
-        started, envs = self._start(module, ending.first_obs), torch.from_numpy(ending.envs)
-        self.obs = {name: x.index_copy(0, envs, started["obs"][name]) for name, x in self.obs.items()}
-        self.memory = {name: x.index_copy(0, envs, started["memory"][name]) for name, x in self.memory.items()}
+    def _log_prob(self, decisions: tuple[Decision, ...], actions: Tensor, mask: Tensor | None) -> np.ndarray:
+        """From the outputs that acting gave, but once for the whole fragment."""
+        outputs, flat_mask = torch.cat([d.outputs for d in decisions]), None if mask is None else mask.flatten(0, 1)
+        return self.agent.log_probability(outputs, actions.flatten(0, 1), flat_mask).view(actions.shape[:2]).numpy()
 
-    def _assemble(self, module: Any, record: list[Any], endings: dict[int, Ending]) -> Rollout:
-        obs, memories, actions, task_rewards, died, next_obs = zip(*record, strict=True)
-        task_reward = np.array(task_rewards, np.float64).reshape(len(record), -1)
-        states = {name: torch.stack([m[name] for m in memories]) for name in module.rewards.stateful}
-        tensors = {
-            "obs": join_columns(torch.stack, obs),
-            "next_obs": join_columns(torch.stack, next_obs),
-            "actions": torch.stack(actions),
-            "states": states,
-        }
-        fragment = map_columns(torch.Tensor.numpy, tensors)
-        terminated, ended = np.zeros((2, *task_reward.shape), bool)
-        for t, ending in endings.items():
-            ended[t, ending.envs] = True
-            terminated[t, ending.envs] = ending.terminated
-        fragment |= {"task_reward": task_reward.astype(np.float32), "died": np.array(died) | terminated}
 
-        scored = self.score(rl_module=module, batch=flat_tensors(fragment))
-        episode_step, episodes = self._count(task_reward, endings)
-        fragment |= {
-            "rewards": scored["rewards"].numpy().reshape(*task_reward.shape, -1),
-            "terminated": terminated,
-            "ended": ended,
-            "episode_step": episode_step,
-        }
-        return Rollout(fragment, episodes)
-
-    def _count(self, task_reward: np.ndarray, endings: dict[int, Ending]) -> tuple[np.ndarray, list[Episode]]:
-        """Each row's step within its episode, and the figures of the episodes that ended."""
-        times = np.arange(len(task_reward) + 1, dtype=np.int32)
-        episode_step = self.lengths + times[:, None]
-        starts = np.zeros(self.envs.num_envs, int)
-        episodes = []
-        for t, ending in endings.items():
-            for env, metrics in zip(ending.envs.tolist(), ending.metrics, strict=True):
-                task_return = float(self.returns[env] + task_reward[starts[env] : t + 1, env].sum())
-                figures = {"task_return": task_return, "length": float(episode_step[t, env] + 1)}
-                episodes.append(Episode(env, metrics | figures))
-                self.returns[env], starts[env] = 0, t + 1
-                episode_step[t + 1 :, env] = times[: len(times) - t - 1]
-        self.returns += task_reward.sum(0, where=times[:-1, None] >= starts)
-        self.lengths = episode_step[-1]
-        return episode_step[:-1], episodes
+def _arrays(tensors: Tensors) -> dict[str, np.ndarray]:
+    return {name: tensor.numpy() for name, tensor in tensors.items()}

@@ -1,38 +1,49 @@
 """The ConnectorV2 pieces that run rewards in the rollout worker. They read and write batches of arrays."""
 
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import torch
 from ray.rllib.connectors.connector_v2 import ConnectorV2
+from torch import Tensor
 
-from rl_service.rewards.reward_set import Columns
-from rl_service.rollout.columns import split_rows
+from rl_service.core.columns import split_rows
+from rl_service.core.fragment import Steps
+from rl_service.networks.inputs import Tensors
+from rl_service.rewards.reward_set import RewardSet
+from rl_service.rollout.carry import Carry
 
 # Bounds the memory that a reward's networks need for a long fragment of images.
 _ROWS_SCORED_AT_ONCE = 1024
 
 
+class Start(TypedDict):
+    frames: Tensors
+    generator: torch.Generator
+    first_states: NotRequired[Tensors | None]
+
+
+class Sight(TypedDict):
+    frames: Tensors
+    carry: Carry
+    died: Tensor
+
+
 class RememberEpisode(ConnectorV2):
-    """Runs on every observation. Adds `obs`, the policy's input, and brings `memory` up to date.
+    """Runs on every observation, and gives the `carry` that holds the policy's input."""
 
-    The batch has the env's `frames`, and either the `memory` and `died` of a step or a `generator` to start.
-    """
-
-    def __call__(self, *, rl_module: Any, batch: Columns, episodes: Any = None, **kwargs: Any) -> Columns:
-        functions, frames = rl_module.memory, batch["frames"]
-        if "memory" in batch:
-            memory = functions.advance(batch["memory"], frames, batch["died"])
-        else:
-            memory = functions.begin(frames, batch["generator"])
-        return {"memory": memory, "obs": functions.observe(memory, frames)}
+    def __call__(self, *, rl_module: Any, batch: Start | Sight, **kwargs: Any) -> dict[str, Carry]:
+        if "carry" in batch:
+            return {"carry": batch["carry"].see(rl_module.rewards, batch["frames"], batch["died"])}  # type: ignore[typeddict-item]
+        return {"carry": Carry.begin(rl_module.rewards, **batch)}
 
 
 class ScoreRewards(ConnectorV2):
-    """Runs on a flat batch of steps. Adds `rewards`, one raw column for each."""
+    """Runs on flat `steps`, and gives their `rewards`, one raw column for each."""
 
-    def __call__(self, *, rl_module: Any, batch: Columns, episodes: Any = None, **kwargs: Any) -> Columns:
-        rewards = torch.cat([rl_module.rewards.score(p) for p in split_rows(batch, _ROWS_SCORED_AT_ONCE)])
-        for name, finite in zip(rl_module.rewards.by_name, rewards.isfinite().all(0), strict=True):
+    def __call__(self, *, rl_module: Any, batch: dict[str, Steps[Tensor]], **kwargs: Any) -> Tensors:
+        rewards: RewardSet = rl_module.rewards
+        scores = torch.cat([rewards.score(piece) for piece in split_rows(batch["steps"], _ROWS_SCORED_AT_ONCE)])
+        for name, finite in zip(rewards.by_name, scores.isfinite().all(0), strict=True):
             if not finite:
                 raise FloatingPointError(f"the reward '{name}' is NaN or infinite")
-        return batch | {"rewards": rewards}
+        return {"rewards": scores}

@@ -7,6 +7,7 @@ import torch
 
 from rl_service.envs.batch import EnvBatch
 from rl_service.rewards.base import Diagnosis, Transitions
+from rl_service.rollout.agent import Agent
 from rl_service.rollout.evaluation import evaluate
 from rl_service.seeding import derive_seed
 
@@ -14,25 +15,26 @@ _EPISODES_TO_CHOOSE_BY = 2
 
 
 def play_states(
-    module: Any, envs: EnvBatch, name: str, states: torch.Tensor, seed: int, explore: bool, env_steps: int = 0
+    agent: Agent[Any], envs: EnvBatch, name: str, states: torch.Tensor, seed: int, explore: bool, env_steps: int = 0
 ) -> list[Transitions]:
     """One episode from each of a reward's states, as that reward sees it."""
     episodes = []
     for index, some in enumerate(states.split(envs.num_envs)):
-        options: dict[str, Any] = {"keep_trajectories": True, "first_states": {name: some}}
-        played = evaluate(module, envs, len(some), derive_seed(seed, index), explore, env_steps, **options)
-        episodes += [module.rewards.transitions(name, trajectory) for trajectory in played.trajectories]
+        played = evaluate(agent, envs, len(some), derive_seed(seed, index), explore, env_steps, True, {name: some})
+        episodes += [agent.rewards.transitions(name, trajectory) for trajectory in played.trajectories]
     return episodes
 
 
 @torch.no_grad()
-def diagnose(module: Any, envs: EnvBatch, min_episodes: int, seed: int, explore: bool, env_steps: int) -> Diagnosis:
+def diagnose(
+    agent: Agent[Any], envs: EnvBatch, min_episodes: int, seed: int, explore: bool, env_steps: int
+) -> Diagnosis:
     """Over all rewards, with each metric under its reward's name."""
     total = Diagnosis({})
-    for name, reward in module.rewards.by_name.items():
+    for name, reward in agent.rewards.by_name.items():
         if (states := reward.states_to_try(at_start=False)) is not None:
             states = states.repeat(math.ceil(min_episodes / len(states)), 1)
-            found = reward.diagnose(play_states(module, envs, name, states, seed, explore, env_steps))
+            found = reward.diagnose(play_states(agent, envs, name, states, seed, explore, env_steps))
             total.metrics.update({f"{name}/{metric}": float(value) for metric, value in found.metrics.items()})
             total.series.update(found.series)
             total.arrays.update(found.arrays)
@@ -40,9 +42,9 @@ def diagnose(module: Any, envs: EnvBatch, min_episodes: int, seed: int, explore:
 
 
 @torch.no_grad()
-def choose_starts(module: Any, envs: EnvBatch, seed: int) -> None:
+def choose_starts(agent: Agent[Any], envs: EnvBatch, seed: int) -> None:
     """Before training, lets rewards settle on a state, such as the best skill."""
-    for name, reward in module.rewards.by_name.items():
+    for name, reward in agent.rewards.by_name.items():
         if (states := reward.states_to_try(at_start=True)) is not None:
             states = states.repeat(_EPISODES_TO_CHOOSE_BY, 1)
-            reward.choose_start(play_states(module, envs, name, states, seed, explore=False))
+            reward.choose_start(play_states(agent, envs, name, states, seed, explore=False))

@@ -1,19 +1,24 @@
 """Measures a policy on fresh episodes."""
 
+import copy
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from rl_service.core.columns import join_columns, select
+from rl_service.core.fragment import Fragment
 from rl_service.envs.batch import Ending, EnvBatch, make_batch
 from rl_service.envs.settings import EnvSettings
+from rl_service.envs.spaces import Spaces
+from rl_service.errors import InputError
 from rl_service.networks.inputs import Tensors
-from rl_service.rewards.reward_set import Columns
+from rl_service.rollout.agent import Agent
 from rl_service.rollout.collector import Collector
-from rl_service.rollout.columns import join_columns, map_columns
+from rl_service.rollout.tally import summarize_episodes
 
 MAX_EPISODE_STEPS = 27_000
 """The time limit that evaluation gives to an env without one."""
@@ -24,80 +29,74 @@ _FRAGMENT_LENGTH = 128
 class Evaluation(NamedTuple):
     metrics: dict[str, float]
     episodes: list[dict[str, float]]
-    trajectories: list[Columns]
-    """Each episode's [time, ...] tensors, if they were kept."""
+    trajectories: list[Fragment[Tensor]]
+    """Each episode's steps, if they were kept."""
 
 
-def mean_by_name(rows: Iterable[dict[str, float]]) -> dict[str, float]:
-    values = defaultdict(list)
-    for row in rows:
-        for name, value in row.items():
-            values[name].append(value)
-    return {name: math.fsum(column) / len(column) for name, column in values.items()}
+def with_time_limit(env: EnvSettings, spaces: Spaces) -> EnvSettings:
+    return env if spaces.max_episode_steps else env.model_copy(update={"max_episode_steps": MAX_EPISODE_STEPS})
 
 
-def with_time_limit(env: EnvSettings, module: Any) -> EnvSettings:
-    limited = module.rewards.spaces.max_episode_steps
-    return env if limited else env.model_copy(update={"max_episode_steps": MAX_EPISODE_STEPS})
+def num_evaluation_envs(num_episodes: int, max_envs: int = _MAX_ENVS) -> int:
+    return math.ceil(num_episodes / math.ceil(num_episodes / min(max_envs, _MAX_ENVS)))
 
 
-def make_evaluation_envs(env: EnvSettings, module: Any, num_episodes: int, max_envs: int = _MAX_ENVS) -> EnvBatch:
-    episodes_each = math.ceil(num_episodes / min(max_envs, _MAX_ENVS))
-    return make_batch(with_time_limit(env, module), math.ceil(num_episodes / episodes_each))
+def make_evaluation_envs(env: EnvSettings, agent: Agent[Any], num_episodes: int, max_envs: int = _MAX_ENVS) -> EnvBatch:
+    return make_batch(with_time_limit(env, agent.spaces), num_evaluation_envs(num_episodes, max_envs), agent.spaces)
 
 
 def evaluate(
-    module: Any,
+    agent: Agent[Any],
     envs: EnvBatch,
     num_episodes: int,
     seed: int,
     explore: bool,
     env_steps: int = 0,
     keep_trajectories: bool = False,
-    watch: Callable[[Collector], None] | None = None,
     first_states: Tensors | None = None,
 ) -> Evaluation:
     """Each env plays a fixed quota, so that short episodes are not favoured. No statistic is updated."""
     quota = np.bincount(np.arange(num_episodes) % envs.num_envs, minlength=envs.num_envs)
-    collector = Collector(envs)
     left = quota.copy()
 
     def after_step(ending: Ending | None) -> bool:
         if ending is not None:
             left[ending.envs] -= 1
-        if watch and left.max() > 0:
-            watch(collector)
-        return ending is not None and left.max() <= 0
+        return ending is not None and bool(left.max() <= 0)
 
     fragments, finished = [], defaultdict(list)
     # A reward that draws from torch's global generator must not disturb training.
     with torch.random.fork_rng(devices=[]):
-        collector.reset(module, seed, first_states)
-        if watch:
-            watch(collector)
+        collector = Collector(agent, envs, seed, first_states)
         while left.max() > 0:
-            fragment, episodes = collector.collect(module, _FRAGMENT_LENGTH, explore, env_steps, after_step)
-            fragments.append(fragment if keep_trajectories else {k: fragment[k] for k in ("rewards", "ended")})
+            _refuse_endless(int(collector.tally.lengths.max()), agent.spaces)
+            fragment, episodes = collector.collect(_FRAGMENT_LENGTH, explore, env_steps, after_step)
+            fragments.append(fragment if keep_trajectories else copy.replace(fragment, obs={}, next_obs={}, states={}))
             for episode in episodes:
                 finished[episode.env].append(episode.metrics)
-
     counted = [metrics for env, count in enumerate(quota) for metrics in finished[env][:count]]
     trajectories = _cut_into_episodes(join_columns(np.concatenate, fragments), quota)
-    metrics = {f"eval/{name}": value for name, value in mean_by_name(counted).items()}
-    metrics |= _reward_metrics(module.rewards, trajectories)
+    means = torch.cat([trajectory.rewards for trajectory in trajectories]).double().mean(0).tolist()
+    metrics = summarize_episodes("eval", counted)
+    metrics |= {f"eval/reward/{n}": mean for n, mean in zip(agent.rewards.by_name, means, strict=True) if n != "task"}
+    if not agent.spaces.max_episode_steps and (cut := sum(m["length"] >= MAX_EPISODE_STEPS for m in counted)):
+        metrics["eval/cut_short"] = cut / len(counted)
     return Evaluation(metrics, counted, trajectories if keep_trajectories else [])
 
 
-def _cut_into_episodes(steps: Columns, quota: np.ndarray) -> list[Columns]:
+def _refuse_endless(length: int, spaces: Spaces) -> None:
+    limit = spaces.max_episode_steps or MAX_EPISODE_STEPS
+    if length > max(2 * limit, MAX_EPISODE_STEPS):
+        raise InputError(
+            f"an evaluation episode has run for {length:,} steps, past its time limit of {limit:,}. "
+            "Set env.max_episode_steps, and see that none of env.wrappers hides the end of an episode."
+        )
+
+
+def _cut_into_episodes(steps: Fragment[np.ndarray], quota: np.ndarray) -> list[Fragment[Tensor]]:
     episodes = []
     for env, count in enumerate(quota):
-        ends = np.flatnonzero(steps["ended"][:, env])[:count] + 1
+        ends = np.flatnonzero(steps.ended[:, env])[:count] + 1
         for start, end in zip([0, *ends], ends, strict=False):
-            rows = (slice(start, end), env)
-            episodes.append(map_columns(lambda x, rows=rows: torch.from_numpy(x[rows]), steps))  # type: ignore[misc]
+            episodes.append(select(steps, np.s_[start:end, env : env + 1]).flat())
     return episodes
-
-
-def _reward_metrics(rewards: Any, trajectories: list[Columns]) -> dict[str, float]:
-    means = torch.cat([trajectory["rewards"] for trajectory in trajectories]).double().mean(0).tolist()
-    return {f"eval/reward/{n}": mean for n, mean in zip(rewards.by_name, means, strict=True) if n != "task"}

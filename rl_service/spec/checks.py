@@ -1,5 +1,6 @@
 """Builds a trial's env and rewards once and takes a step, to find faults before Ray starts."""
 
+import logging
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,14 +12,14 @@ import torch
 
 from rl_service import plugins
 from rl_service.algorithms.online.settings import TDSettings
+from rl_service.algorithms.registry import learner_class
 from rl_service.envs.make import describe, make_env
 from rl_service.envs.settings import EnvSettings
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import InputError, SettingError
 from rl_service.rewards.reward_set import RewardSet
+from rl_service.rewards.trying import try_rewards
 from rl_service.spec.model import TrialSettings
-
-_PROBE_ROWS = 3
 
 
 class Probe(NamedTuple):
@@ -26,10 +27,13 @@ class Probe(NamedTuple):
     bytes_per_env: int
     num_features: int
     """For linear methods: the width of the env's own `features`, or else of a one-hot state."""
+    info: dict[str, Any]
+    """Of the first step."""
 
 
 _probes: dict[Any, Probe] = {}
 _reward_sets: dict[Any, RewardSet] = {}
+_tried_networks: set[Any] = set()
 
 
 def check_trial(settings: TrialSettings, files: plugins.Bundle) -> tuple[Probe, RewardSet]:
@@ -46,11 +50,26 @@ def check_trial(settings: TrialSettings, files: plugins.Bundle) -> tuple[Probe, 
         raise error.within("algorithm") from error
     if isinstance(settings.algorithm, TDSettings):
         settings.algorithm.check_features(probe.num_features)
-    rewards_key = (env_key, repr(settings.rewards))
+    rewards_key = (env_key, repr(settings.rewards), settings.resources.num_shards)
     if rewards_key not in _reward_sets:
         with _blaming("rewards", ", ".join(settings.rewards)):
-            _reward_sets[rewards_key] = _try_rewards(RewardSet(settings.rewards, probe.spaces))
+            rewards = RewardSet(settings.rewards, probe.spaces)
+            try_rewards(rewards, probe.info, settings.resources.num_shards)
+            _reward_sets[rewards_key] = rewards
+    _try_networks(settings, probe.spaces, rewards_key)
     return probe, _reward_sets[rewards_key]
+
+
+def _try_networks(settings: TrialSettings, spaces: Spaces, key: Any) -> None:
+    """Only a user's own, since building an agent imports RLlib."""
+    algorithm = settings.algorithm
+    encoder = getattr(algorithm, "encoder", None)
+    if (":" in algorithm.name or encoder) and (key := (key, repr(algorithm))) not in _tried_networks:
+        logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)
+        with _blaming("algorithm", encoder["name"] if encoder else algorithm.name), torch.no_grad():
+            agent = learner_class(algorithm.name).Agent.spec(algorithm, settings.rewards, spaces).build()
+            agent.act({name: torch.from_numpy(part.blank(3)) for name, part in agent.parts.items()}, None)
+        _tried_networks.add(key)
 
 
 @contextmanager
@@ -71,10 +90,12 @@ def _blaming(section: str, name: str) -> Iterator[None]:
 def _probe(settings: EnvSettings) -> Probe:
     with make_env(settings) as env:
         spaces = describe(env, settings)
-        observation, _ = env.reset(seed=0)
+        observation, info = env.reset(seed=0)
         _check_observation(observation, spaces, f"{settings.id}: reset()")
         env.action_space.seed(0)
-        observation, reward, *_ = env.step(env.action_space.sample())
+        mask = spaces.mask
+        action = mask.first_allowed(mask.read(env, observation, info)) if mask else env.action_space.sample()
+        observation, reward, _, _, info = env.step(action)
         _check_observation(observation, spaces, f"{settings.id}: step()")
         if np.size(reward) != 1:
             raise InputError(f"{settings.id}: step() must return one reward, not {reward!r}")
@@ -82,7 +103,7 @@ def _probe(settings: EnvSettings) -> Probe:
         engines = psutil.Process().children() if hasattr(env.unwrapped, "game") else []
         features = getattr(env.unwrapped, "features", None)
         width = features.shape[-1] if isinstance(features, np.ndarray) else sum(p.width for p in spaces.parts.values())
-        return Probe(spaces, max((engine.memory_info().rss for engine in engines), default=0), width)
+        return Probe(spaces, max((engine.memory_info().rss for engine in engines), default=0), width, info)
 
 
 def _check_observation(observation: Any, spaces: Spaces, source: str) -> None:
@@ -100,23 +121,3 @@ def _check_observation(observation: Any, spaces: Spaces, source: str) -> None:
         if outside.any():
             bounds = f"[{part.low[outside][0]:g}, {part.high[outside][0]:g}], {part.dtype}"
             raise InputError(f"{source} returned {value[outside][0]:g} in '{name}', outside its space ({bounds})")
-
-
-def _try_rewards(rewards: RewardSet) -> RewardSet:
-    obs = {name: torch.from_numpy(part.blank(_PROBE_ROWS)) for name, part in rewards.spaces.parts.items()}
-    actions, generator = next(iter(rewards.by_name.values())).actions, torch.Generator()
-    died = torch.zeros(_PROBE_ROWS, dtype=torch.bool)
-    with torch.no_grad():
-        states = rewards.begin(obs, generator)
-        advanced = rewards.advance(states, obs, died)
-        steps = {"obs": obs, "next_obs": obs, "died": died, "task_reward": died.float(), "states": states}
-        steps["actions"] = actions.choose(actions.noise((_PROBE_ROWS,), generator))
-        rewards.score(steps)
-    for name, state in states.items():
-        if state.shape != (_PROBE_ROWS, rewards.state_widths[name]) or advanced[name].shape != state.shape:
-            raise InputError(f"{rewards.references[name]}: begin() and advance() must return [batch, width]")
-    losses = rewards.losses(steps)
-    for name in rewards.trained:
-        if name not in losses or losses[name].shape != ():
-            raise InputError(f"{rewards.references[name]} has weights to train, so loss() must return a scalar")
-    return rewards

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from rl_service.algorithms.online.settings import OnlineSettings
 from rl_service.algorithms.settings import NetworkSettings, ReplaySettings
+from rl_service.networks.cells import CELLS
 from rl_service.spec.checks import check_trial
 from rl_service.spec.trial import Trial
 
@@ -35,6 +36,9 @@ def needs_of(trial: Trial) -> Needs:
     frame_bytes = sum(part.frame_bytes for part in parts)
     # A fragment holds each observation twice, and is copied once as it is put together.
     row_bytes = 4 * sum(part.blank(1).nbytes for part in parts)
+    if isinstance(algorithm, NetworkSettings) and algorithm.recurrent:
+        state_bytes = 4 * CELLS[algorithm.recurrent].num_states * algorithm.recurrent_size
+        frame_bytes, row_bytes = frame_bytes + state_bytes, row_bytes + 4 * state_bytes
     length = algorithm.fragment_length(resources.num_envs)
     bundles = resources.bundles()
     memory = {

@@ -19,7 +19,6 @@ from rl_service.errors import InputError
 from rl_service.ray_internals import custom_connector_builders
 from rl_service.rewards.registry import resolve_rewards
 from rl_service.rewards.reward_set import RewardSet
-from rl_service.rollout.memory import EpisodeMemory
 from rl_service.stock.learner_connector import PayRewards
 from rl_service.stock.runner_connector import RunRewards
 
@@ -39,7 +38,6 @@ def add_rewards(config: Any, rewards: dict[str, dict[str, Any]]) -> Any:
             super().setup()
             # As children of the policy's module, reward models travel with RLlib's own weight sync.
             self.rewards = RewardSet(sections, spaces)
-            self.memory = EpisodeMemory(self.rewards)
 
     for_runner, for_learner = custom_connector_builders(config)
     gamma = config.gamma

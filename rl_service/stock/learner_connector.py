@@ -1,5 +1,6 @@
 """Inside RLlib's own Learner: trains the reward models, and puts the mixed reward in the train batch."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,22 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns as StockColumns
 from torch import Tensor
 
-from rl_service.algorithms.optimizer import FlatAdam
-from rl_service.rewards.reward_set import Columns, RewardSet
-from rl_service.rollout.columns import map_columns, split_rows
+from rl_service.core.columns import join_columns, select, split_rows
+from rl_service.core.fragment import Steps
+from rl_service.learning.optimizer import FlatAdam
+from rl_service.rewards.reward_set import RewardSet
 from rl_service.stock.runner_connector import INFO_KEY
 
 _MINIBATCH_SIZE = 256
+
+
+@dataclass
+class _StockSteps[A](Steps[A]):
+    rewards: A
+    discounted_sums: A
+    terminated: A
+    is_real: A
+    """PPO repeats each episode's last step, for its value alone."""
 
 
 class PayRewards(ConnectorV2):
@@ -25,37 +36,33 @@ class PayRewards(ConnectorV2):
         self.gamma, self.uses_replay = gamma, uses_replay
         self.optimizers: dict[str, FlatAdam] = {}
 
-    def __call__(
-        self, *, rl_module: Any, batch: Columns, episodes: list[Any], metrics: Any = None, **kwargs: Any
-    ) -> Columns:
+    def __call__(self, *, rl_module: Any, batch: Any, episodes: list[Any], metrics: Any = None, **kwargs: Any) -> Any:
         rewards = rl_module[DEFAULT_MODULE_ID].rewards
         steps = _gather(rewards, episodes)
-        # PPO repeats each episode's last step, for its value alone.
-        real = map_columns(lambda x: x[steps["is_real"]], steps)
+        real = select(steps, steps.is_real)
         with torch.no_grad():
-            rewards.mixer.take_in(real["rewards"], real["discounted_sums"])
+            rewards.mixer.take_in(real.rewards, real.discounted_sums)
             rewards.update_statistics(real)
-            paid = (self._pay(rewards, steps) * steps["is_real"]).cpu().numpy()
+            paid = (self._pay(rewards, steps) * steps.is_real).cpu().numpy()
         self._train(rewards, real, metrics)
         for episode, values in zip(episodes, np.split(paid, np.cumsum([len(e) for e in episodes])), strict=False):
             self.add_n_batch_items(batch, StockColumns.REWARDS, values, len(episode), episode)
         return batch
 
-    def _pay(self, rewards: RewardSet, steps: Columns) -> Tensor:
-        raw = steps["rewards"].clone()
+    def _pay(self, rewards: RewardSet, steps: _StockSteps[Tensor]) -> Tensor:
+        raw = steps.rewards.clone()
         for column, (name, reward) in enumerate(rewards.by_name.items()):
             if self.uses_replay and reward.rescored:
                 raw[:, column] = rewards.score_one(name, steps)
-        afterwards = self.gamma * rewards.endless_horizon(self.gamma) * rewards.mixer.after_death(raw).sum(1)
-        return rewards.mixer(raw).sum(1) + afterwards * steps["terminated"]
+        return rewards.mixer.pay(raw, steps.terminated & steps.died, rewards.discount_left(self.gamma)).sum(1)
 
     @torch.enable_grad()
-    def _train(self, rewards: RewardSet, steps: Columns, metrics: Any) -> None:
+    def _train(self, rewards: RewardSet, steps: _StockSteps[Tensor], metrics: Any) -> None:
         self.optimizers = self.optimizers or {
             n: FlatAdam(r.parameters(), r.settings.lr) for n, r in rewards.trained.items()
         }
-        order = torch.randperm(len(steps["died"]))
-        for minibatch in split_rows(map_columns(lambda x: x[order], steps), _MINIBATCH_SIZE) if self.optimizers else ():
+        order = torch.randperm(len(steps.died))
+        for minibatch in split_rows(select(steps, order), _MINIBATCH_SIZE) if self.optimizers else ():
             for name, loss in rewards.losses(minibatch).items():
                 optimizer = self.optimizers[name]
                 optimizer.step(torch.autograd.grad(loss, optimizer.parameters, materialize_grads=True))
@@ -63,7 +70,7 @@ class PayRewards(ConnectorV2):
                     metrics.log_value(("loss", name), loss.item(), reduce="mean", window=100)
 
 
-def _gather(rewards: RewardSet, episodes: list[Any]) -> Columns:
+def _gather(rewards: RewardSet, episodes: list[Any]) -> _StockSteps[Tensor]:
     part = rewards.spaces.parts["obs"]
     # Leaves out what rewards added to the observation.
     observations = [
@@ -72,14 +79,16 @@ def _gather(rewards: RewardSet, episodes: list[Any]) -> Columns:
     by_episode = [[info[INFO_KEY] for info in episode.get_infos()[1:]] for episode in episodes]
     records = [record for episode in by_episode for record in episode]
     actions = np.concatenate([episode.get_actions() for episode in episodes])
-    steps = {
-        "obs": {"obs": np.concatenate([each[:-1] for each in observations])},
-        "next_obs": {"obs": np.concatenate([each[1:] for each in observations])},
-        "actions": actions.astype(np.float32 if actions.dtype.kind == "f" else np.int64),
-        "task_reward": np.concatenate([episode.get_rewards() for episode in episodes]).astype(np.float32),
-        "states": {name: np.array([record.states[name] for record in records]) for name in rewards.stateful},
-        "is_real": np.concatenate([np.diff([r.step for r in episode], prepend=-1) != 0 for episode in by_episode]),
-    }
-    for name in ("rewards", "discounted_sums", "died", "terminated"):
-        steps[name] = np.array([getattr(record, name) for record in records])
-    return map_columns(lambda x: torch.from_numpy(x).to(rewards.mixer.weights.device), steps)
+
+    def column(name: str) -> Any:
+        return join_columns(np.array, [getattr(record, name) for record in records])
+
+    steps: Any = _StockSteps(
+        obs={"obs": np.concatenate([each[:-1] for each in observations])},
+        actions=actions.astype(np.float32 if actions.dtype.kind == "f" else np.int64),
+        next_obs={"obs": np.concatenate([each[1:] for each in observations])},
+        task_reward=np.concatenate([episode.get_rewards() for episode in episodes]).astype(np.float32),
+        is_real=np.concatenate([np.diff([r.step for r in episode], prepend=-1) != 0 for episode in by_episode]),
+        **{name: column(name) for name in ("died", "states", "info", "rewards", "discounted_sums", "terminated")},
+    )
+    return steps.map(lambda x: torch.from_numpy(x).to(rewards.mixer.weights.device))

@@ -3,7 +3,7 @@
 import logging
 import time
 
-from rl_service.policy.load import config_of
+from rl_service.policy.config import config_of
 from rl_service.policy.video import record_trial_video, wants_video
 from rl_service.spec.trial import Trial
 from rl_service.store.checkpoints import Checkpoints, Snapshots

@@ -16,18 +16,20 @@ class Steps(NamedTuple):
     terminated: np.ndarray
     ended: np.ndarray
     """By termination or by a time limit."""
+    next_mask: np.ndarray | None = None
+    """[run, action]: which actions the next state allows."""
 
 
 class Method:
     weights: np.ndarray
     """All that is learned, in float64: on Baird's counterexample, float32 loses the answer in the early growth."""
 
-    def __init__(self, settings: Any, env: gym.Env, random: np.random.Generator) -> None:
+    def __init__(self, settings: Any, env: gym.Env[Any, Any], random: np.random.Generator) -> None:
         self.settings, self.random = settings, random
         self.runs = np.arange(settings.num_runs)
         self.num_states, self.num_actions = int(env.observation_space.n), int(env.action_space.n)  # type: ignore[attr-defined]
 
-    def act(self, states: np.ndarray) -> np.ndarray:
+    def act(self, states: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
         raise NotImplementedError
 
     def learn(self, steps: Steps, step_sizes: np.ndarray) -> None:

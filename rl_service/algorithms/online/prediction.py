@@ -17,7 +17,7 @@ _MOST_TRACED_WEIGHTS = 16
 class TD(Method):
     """V(s) = w . x(s), with the env's `features` or else one-hot ones. The weights are [run, head, feature]."""
 
-    def __init__(self, settings: Any, env: gym.Env, random: np.random.Generator) -> None:
+    def __init__(self, settings: Any, env: gym.Env[Any, Any], random: np.random.Generator) -> None:
         super().__init__(settings, env, random)
         self.features = getattr(env.unwrapped, "features", np.eye(self.num_states))
         self.weights = np.zeros((settings.num_runs, settings.num_heads, self.features.shape[1]))
@@ -28,7 +28,7 @@ class TD(Method):
         self.ratios = np.divide(target, behaviour, out=np.zeros_like(target), where=behaviour > 0)
         self.truth = true_values(env, target, settings.gamma, getattr(settings, "horizon", None))
 
-    def act(self, states: np.ndarray) -> np.ndarray:
+    def act(self, states: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
         return self.thresholds.searchsorted(self.random.random(len(states)), "right")
 
     def learn(self, steps: Steps, step_sizes: np.ndarray) -> None:
@@ -75,7 +75,7 @@ class TD(Method):
 class FixedHorizonTD(TD):
     """A state is updated n steps after it was left, even if its episode has ended meanwhile."""
 
-    def __init__(self, settings: Any, env: gym.Env, random: np.random.Generator) -> None:
+    def __init__(self, settings: Any, env: gym.Env[Any, Any], random: np.random.Generator) -> None:
         super().__init__(settings, env, random)
         self.reward_weights = reward_weights(settings.horizon, settings.n_step, settings.gamma)
         self.window: deque[Steps] = deque(maxlen=settings.n_step)
@@ -100,7 +100,7 @@ class FixedHorizonTD(TD):
 class FixedHorizonTDLambda(FixedHorizonTD):
     """The one-step error of horizon h also moves horizon h + k of the state k steps back, by (gamma lambda)^k."""
 
-    def __init__(self, settings: Any, env: gym.Env, random: np.random.Generator) -> None:
+    def __init__(self, settings: Any, env: gym.Env[Any, Any], random: np.random.Generator) -> None:
         super().__init__(settings, env, random)
         # [run, steps back, feature]: past features, decayed and weighted by the ratios since.
         self.traces = np.zeros_like(self.weights)

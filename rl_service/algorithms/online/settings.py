@@ -3,18 +3,18 @@
 import math
 from typing import Annotated, Any
 
+from gymnasium.spaces import Discrete
 from pydantic import Field
 
 from rl_service.algorithms.resources import Resources
-from rl_service.algorithms.settings import AlgorithmSettings, Discrete, Horizon, refuse_long_windows
+from rl_service.algorithms.settings import AlgorithmSettings, Horizon, refuse_long_windows
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import SettingError
 from rl_service.settings import Count, NonNegative, Number, Positive, Share
 
 
 class OnlineSettings(AlgorithmSettings):
-    config_class = "online.algorithm:OnlineConfig"
-    action_spaces = (Discrete,)
+    takes_actions = ("discrete",)
     has_policy = False
 
     num_runs: Annotated[Count, Field(le=100_000)] = 100
@@ -37,7 +37,8 @@ class OnlineSettings(AlgorithmSettings):
     def check(self, spaces: Spaces, resources: Resources) -> None:
         super().check(spaces, resources)
         [part, *others] = spaces.parts.values()
-        if others or part.kind != "category" or part.stacked_shape or part.low != 0 or spaces.actions.start:  # type: ignore[attr-defined]
+        are_numbered = isinstance(spaces.actions, Discrete) and not spaces.actions.start
+        if others or part.kind != "category" or part.stacked_shape or part.low != 0 or not are_numbered:
             raise SettingError("name", f"{self.name} needs Discrete observations and actions, numbered from 0")
 
 
@@ -77,7 +78,10 @@ class TDSettings(OnlineSettings):
 
     def check(self, spaces: Spaces, resources: Resources) -> None:
         super().check(spaces, resources)
-        count = int(spaces.actions.n)  # type: ignore[attr-defined]
+        [count] = spaces.action_layout.sizes
+        if spaces.mask:
+            problem = f"{self.name} follows one policy in every state, so it cannot obey the env's action mask"
+            raise SettingError("name", f"{problem}. Set env.action_mask to false.")
         for name in ("behaviour_policy", "target_policy"):
             proportions = getattr(self, name)
             if proportions is not None and (len(proportions) != count or not any(proportions)):

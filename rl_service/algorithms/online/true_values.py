@@ -1,6 +1,6 @@
 """Exact state values, for envs that publish their transitions as `P`, as Gymnasium's toy-text envs do."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -12,7 +12,7 @@ class Truth(NamedTuple):
     """False for terminal states and walls, whose values are never learned."""
 
 
-def true_values(env: gym.Env, policy: np.ndarray, gamma: float, horizon: int | None) -> Truth | None:
+def true_values(env: gym.Env[Any, Any], policy: np.ndarray, gamma: float, horizon: int | None) -> Truth | None:
     outcomes = getattr(env.unwrapped, "P", None)
     if outcomes is None:
         return None

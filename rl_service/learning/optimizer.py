@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from rl_service.networks.moments import mean_across_learners
 from rl_service.settings import Schedule, value_at
+from rl_service.torch_internals import adam_step, copy_each
 
 
 def flatten_parameters(parameters: Sequence[nn.Parameter]) -> Tensor:
@@ -37,24 +38,9 @@ class FlatAdam:
         self.lr.fill_(value_at(self.schedule, env_steps))
 
     def step(self, gradients: Sequence[Tensor]) -> None:
-        torch._foreach_copy_(self._gradient_views, list(gradients))
+        copy_each(self._gradient_views, list(gradients))
         gradient = mean_across_learners(self.gradient)
         if self.grad_clip:
             gradient.mul_(gradient.dot(gradient).rsqrt_().mul_(self.grad_clip).clamp_(max=1))
         mean, mean_square, steps = self.state.values()
-        # The kernel behind torch.optim.Adam(fused=True), whose Python takes longer than a small step does.
-        torch._fused_adam_(
-            [self.weights],
-            [gradient],
-            [mean],
-            [mean_square],
-            [],
-            [steps.add_(1)],
-            lr=self.lr,
-            beta1=0.9,
-            beta2=0.999,
-            weight_decay=0.0,
-            eps=1e-8,
-            amsgrad=False,
-            maximize=False,
-        )
+        adam_step(self.weights, gradient, mean, mean_square, steps.add_(1), self.lr)

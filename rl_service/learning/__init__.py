@@ -1,0 +1,1 @@
+"""What the Learners share and that knows no algorithm: replay, sequences and the optimiser."""

@@ -1,0 +1,1 @@
+"""Our AlgorithmConfig, Algorithm and EnvRunner, which a user of RLlib handles as they would PPO's."""
