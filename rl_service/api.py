@@ -17,8 +17,8 @@ from rl_service.policy.frames import episode_frames, is_drawable
 from rl_service.policy.video import VIDEO_SUFFIXES, rendering_faults, short_video, wants_video, write_video
 from rl_service.report.results import read_results, require_results
 from rl_service.rollout.evaluation import MAX_EPISODE_STEPS
+from rl_service.spec.inputs import changed_surroundings
 from rl_service.spec.load import Options
-from rl_service.spec.recipe import changed_surroundings
 from rl_service.spec.trial import Experiment
 from rl_service.store.location import Location
 from rl_service.store.names import load_for

@@ -17,7 +17,7 @@ from rl_service.store.checkpoints import Checkpoints, Snapshots
 from rl_service.store.lineage import superseded
 from rl_service.store.location import Location
 from rl_service.store.names import load_for
-from rl_service.store.output import trial_folders
+from rl_service.store.output import Shelf, trial_folders
 from rl_service.trial.trainable import is_transient
 from rl_service.trial.training import Training
 from tests.helpers import write_spec
@@ -170,7 +170,7 @@ def test_other_evaluation_settings_replay_the_snapshots_and_keep_the_training(de
     assert new != old and desk.rounds == 6
     for name, is_same in {"eval/reward/clock": True, "episode/task_return": True, "eval/task_return": False}.items():
         assert ([row.get(name) for row in new.rows()] == [row.get(name) for row in old.rows()]) == is_same
-    [entry] = superseded(desk.output, desk.experiment(with_stop(96, explore=True)))
+    [entry] = superseded(Shelf(desk.output), desk.experiment(with_stop(96, explore=True)))
     assert (entry.folder, entry.reason) == (old, "evaluation.explore has changed from false to true")
     assert desk.run(with_stop(112, explore=True)) == [new] and desk.rounds == 7
 

@@ -17,7 +17,7 @@ from rl_service.spec.load import Options, load_experiments, tuned_examples
 from rl_service.store.lineage import superseded
 from rl_service.store.location import Location
 from rl_service.store.names import claim_name, describe_renaming, load_for
-from rl_service.store.output import trial_folders
+from rl_service.store.output import Shelf, trial_folders
 from tests.recorded import METRIC, Recorded
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Overriding environment")
@@ -97,7 +97,7 @@ def test_imported_code_counts_wherever_it_is_and_the_trial_keeps_it(tmp_path, mo
     assert load(spec).identity != first.identity
     assert (pay_of(load(spec)), pay_of(folder.trial()), pay_of(load(f"{folder.root}/spec.yaml"))) == (100, 1, 1)
     [experiment] = load_experiments([spec], Options(check=False))
-    [old] = superseded(Location.of(tmp_path / "out"), experiment)
+    [old] = superseded(Shelf(Location.of(tmp_path / "out")), experiment)
     assert old.reason == "file rates/base.py has changed"
 
 
@@ -129,20 +129,21 @@ def test_data_travels_counts_and_opens_by_its_bare_name(tmp_path):
 
 
 def test_a_file_or_variable_that_stays_outside_counts_too(tmp_path, monkeypatch):
-    kwargs = f"{{map: {tmp_path}/map.txt, level: '${{env:LEVEL}}'}}"
-    write(tmp_path, {"map.txt": "a", "mine.py": ENV.format(imports="", pay=0.0)})
+    kwargs = f"{{map: {tmp_path}/map.txt, tally: {tmp_path}/tally.txt, level: '${{env:LEVEL}}'}}"
+    env = ENV.format(imports="", pay="len(open(self.kwargs['map']).read())")
+    write(tmp_path, {"map.txt": "a", "tally.txt": "1", "mine.py": env})
     write(tmp_path, {"spec.yaml": f"env: {{id: 'mine.py:Pay', kwargs: {kwargs}}}\n{REST}"})
     monkeypatch.setenv("LEVEL", "easy")
     stored(tmp_path, tmp_path / "spec.yaml")
 
     def reasons():
         [experiment] = load_experiments([tmp_path / "spec.yaml"], Options(check=False))
-        return [entry.reason for entry in superseded(Location.of(tmp_path / "out"), experiment)]
+        return [entry.reason for entry in superseded(Shelf(Location.of(tmp_path / "out")), experiment)]
 
     monkeypatch.delenv("LEVEL")
     assert reasons() == []
     monkeypatch.setenv("LEVEL", "hard")
-    write(tmp_path, {"map.txt": "bb"})
+    write(tmp_path, {"map.txt": "bb", "tally.txt": "12"})
     assert reasons() == [f"file {tmp_path}/map.txt has changed; variable LEVEL has changed"]
 
 

@@ -229,8 +229,10 @@ def test_a_budget_grows_and_fresh_and_smoke_keep_apart(lab):
     assert len(lab.runs("spec.smoke")) == 1 and contents_of(lab.work / "rl_results" / "spec") == before
 
     lab.run("tune", spec, "--fresh")
-    assert before.items() < contents_of(lab.work / "rl_results" / "spec").items()
-    assert [r.info.status for r in lab.runs()] == ["FINISHED"] * 2
+    kept = {file: data for file, data in before.items() if file.name != "mlflow.json"}
+    assert kept.items() < contents_of(lab.work / "rl_results" / "spec").items()
+    [shown] = lab.runs()
+    assert shown.info.status == "FINISHED" and shown.info.run_id != run.info.run_id
     assert [row["loss/value"] for row in lab.folders()[1].rows()] == [row["loss/value"] for row in rows]
 
 

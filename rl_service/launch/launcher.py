@@ -21,7 +21,7 @@ from rl_service.store.lease import lease
 from rl_service.store.lineage import describe_set_aside, superseded
 from rl_service.store.location import Location
 from rl_service.store.names import claim_name, describe_renaming
-from rl_service.store.output import output_location, trial_folders
+from rl_service.store.output import Shelf, output_location, trial_folders
 from rl_service.store.probe import fault_in_writing
 from rl_service.store.standing import standing
 from rl_service.tracking.mirror import Mirror
@@ -117,14 +117,14 @@ def _run(
 
 def _introduce(experiment: Experiment, output: Location, fresh: bool) -> None:
     claim_name(output, experiment)
-    set_aside = [] if fresh or experiment.smoke else describe_set_aside(superseded(output, experiment))
+    set_aside = [] if fresh or experiment.smoke else describe_set_aside(superseded(Shelf(output), experiment))
     notes = [*describe_renaming(output, experiment), *set_aside]
     print(describe_arms(experiment), *(f"  {note}" for note in notes), sep="\n", flush=True)
 
 
 def _hide_superseded(jobs: list[Job], output: Location, mirror: Mirror) -> None:
     for experiment in {job.experiment.name: job.experiment for job in jobs}.values():
-        for entry in superseded(output, experiment):
+        for entry in superseded(Shelf(output), experiment):
             mirror.notify(experiment, entry.folder, superseded=True)
 
 

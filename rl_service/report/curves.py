@@ -71,7 +71,7 @@ def draw_curves(settings: CurvesFigure, results: Results, arms: list[Arm]) -> Dr
                 if is_short and curve.env_steps[-1] < _SHARE_BELOW_WHICH_LEVEL * longest and arm.values(metric):
                     handles[arm.label] = _draw_level(axis, curve, arm_colour)
                 else:
-                    handles[arm.label] = _draw_band(axis, curve, arm_colour, arm.is_rate(metric))
+                    handles[arm.label] = _draw_band(axis, curve, arm_colour)
                 frames.append(pd.DataFrame({"metric": metric, "arm": arm.name, "state": "finished"} | curve._asdict()))
         _label_axes(axis, metric, settings.log_y)
     if not frames:
@@ -103,10 +103,9 @@ def _shifted(curve: Curve | None, env_steps: int) -> Curve | None:
     return curve._replace(env_steps=curve.env_steps + env_steps) if curve else None
 
 
-def _draw_band(axis: Axes, curve: Curve, line_colour: str, is_rate: bool) -> Line2D:
+def _draw_band(axis: Axes, curve: Curve, line_colour: str) -> Line2D:
     steps, mean, stderr = curve.env_steps, plottable(curve.mean), plottable(curve.stderr)
-    low, high = np.clip([mean - stderr, mean + stderr], *((0, 1) if is_rate else (-np.inf, np.inf)))
-    axis.fill_between(steps, low, high, color=line_colour, alpha=0.18, linewidth=0)
+    axis.fill_between(steps, mean - stderr, mean + stderr, color=line_colour, alpha=0.18, linewidth=0)
     return axis.plot(steps, mean, color=line_colour, marker="o" if len(steps) < 3 else "", markersize=4)[0]
 
 

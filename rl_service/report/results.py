@@ -15,7 +15,7 @@ from rl_service.spec.trial import Experiment, Trial
 from rl_service.store.folder import Row, TrialFolder
 from rl_service.store.lineage import SetAside, describe_set_aside, superseded, with_earlier_behaviour
 from rl_service.store.location import Location
-from rl_service.store.output import experiment_root, trial_folders
+from rl_service.store.output import Shelf, experiment_root
 from rl_service.store.standing import standing
 
 STDERR_SUFFIX = "_stderr"
@@ -168,13 +168,14 @@ class Results:
 
 
 def read_results(output: Location, experiment: Experiment) -> Results:
-    experiment, caveats = with_earlier_behaviour(output, experiment)
+    shelf = Shelf(output)
+    experiment, caveats = with_earlier_behaviour(shelf, experiment)
     arms = defaultdict(list)
-    for trial, folder in trial_folders(output, experiment):
+    for trial, folder in shelf.place_all(experiment):
         # Not by name, in which numbers are rounded.
         arms[trial.variant, repr(trial.point)].append(_read_trial(trial, folder))
     grouped = [Arm(results[0].trial.arm, results) for results in arms.values()]
-    return Results(experiment, grouped, superseded(output, experiment), caveats)
+    return Results(experiment, grouped, superseded(shelf, experiment), caveats)
 
 
 def require_results(output: Location, results: Results) -> None:

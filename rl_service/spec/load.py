@@ -18,8 +18,9 @@ from rl_service.spec.checks import check_trial
 from rl_service.spec.document import MAX_BYTES, Section, origin_of, parse, plain
 from rl_service.spec.editing import apply_set, is_search, merge, replace_at, walk
 from rl_service.spec.gather import Gathered, gather
+from rl_service.spec.inputs import keeping_those_read, outside_inputs, paths_in
 from rl_service.spec.model import MAX_TRIALS, Overview, Repeats, StartFrom, TrialSettings
-from rl_service.spec.recipe import SOURCE, outside_inputs, paths_in, recipe_of
+from rl_service.spec.recipe import SOURCE, recipe_of
 from rl_service.spec.schedules import check_schedules
 from rl_service.spec.trial import Experiment, Trial, digest
 
@@ -214,9 +215,8 @@ class _Spec:
         plugins.activate(files)
         inputs = outside_inputs(settings.env)
         if self.options.check:
-            check_trial(settings, files)
-            # A file that the env itself writes to is no input.
-            inputs = dict(inputs.items() & outside_inputs(settings.env).items())
+            with keeping_those_read(inputs):
+                check_trial(settings, files)
         recipe = recipe_of(settings, marks)
         return Trial(self.name, variant, 0, {}, settings, files, recipe, self.options.smoke, inputs=inputs)
 

@@ -2,10 +2,8 @@
 
 import functools
 import hashlib
-import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -14,7 +12,7 @@ from rl_service import credentials
 from rl_service.envs import behaviour_version
 from rl_service.envs.settings import EnvSettings
 from rl_service.rewards.registry import reward_class
-from rl_service.spec.gather import hash_of, version_of
+from rl_service.spec.gather import version_of
 from rl_service.spec.model import TrialSettings
 
 type Recipe = dict[str, str]
@@ -36,11 +34,6 @@ _PROVIDERS = {
     r"^minigrid-": "minigrid",
     r" envpool$": "envpool",
 }
-# Kwargs with these words name a file that the env writes, or one that must not be copied.
-_NAMES_NO_INPUT = re.compile(
-    r"(^|_)(log|logs|logfile|out|output|trace|record|save|dump|key|keyfile|token|secrets?|credentials?|password)($|_)",
-    re.IGNORECASE,
-)
 
 
 def recipe_of(settings: TrialSettings, marks: Recipe) -> Recipe:
@@ -92,34 +85,6 @@ def describe_change(entry: str, old: str | None, new: str | None) -> str:
     return f"{entry} has changed from {old or absent:.60} to {new or absent:.60}"
 
 
-def outside_inputs(env: EnvSettings) -> Recipe:
-    """The files and variables that kwargs refer to, and that stay where they are. Only those that exist here."""
-    kwargs = [env.kwargs, *(wrapper.kwargs for wrapper in env.wrappers)]
-    inputs = {f"variable {name}": _slow_hash(value) for name, value in credentials.plain_variables(kwargs).items()}
-    paths = [text for text in paths_in(env) if os.path.isabs(os.path.expanduser(text))]
-    files = {text: Path(text).expanduser() for text in paths}
-    return inputs | {f"file {text}": hash_of(file) for text, file in files.items() if os.path.isfile(file)}
-
-
-def paths_in(env: EnvSettings) -> list[str]:
-    """The text in kwargs that may name a file to read."""
-    return [
-        value
-        for path, value in credentials.leaves([env.kwargs, *(wrapper.kwargs for wrapper in env.wrappers)])
-        if type(value) is str and not value.endswith(".log") and not any(_NAMES_NO_INPUT.search(str(k)) for k in path)
-    ]
-
-
-def changed_surroundings(recipe: Recipe, inputs: Recipe, env: EnvSettings) -> list[str]:
-    """What a stored trial relied on, did not keep a copy of, and would find different on this machine."""
-    packages = [entry for entry in recipe if entry.startswith("package ") and not is_behaviour(entry)]
-    # A package that travels with the trial is the same everywhere.
-    installed = [e for e in packages if not any(other.startswith(f"file {e.split()[1]}") for other in recipe)]
-    then = inputs | {entry: recipe[entry] for entry in installed}
-    now = outside_inputs(env) | {entry: v for entry in installed if (v := version_of(entry.split()[1]))}
-    return [describe_change(e, then[e], now[e]) for e in differing(then, now) if e in then and e in now]
-
-
 def _providers(env: EnvSettings) -> list[str]:
     module, _, name = env.id.lower().rpartition(":")
     if module and not module.startswith(("gymnasium", "rl_service")):
@@ -153,11 +118,11 @@ def _exact_text(value: Any) -> str:
         return ("[{}]" if isinstance(value, list) else "({})").format(", ".join(map(_exact_text, value)))
     if isinstance(value, credentials.Secret) and value.was_in_clear:
         # It only looks like a credential, and may be the word that a game hides.
-        return f"hidden:{_slow_hash(repr(value.value))}"
+        return f"hidden:{slow_hash(repr(value.value))}"
     return repr(value)
 
 
 @functools.cache
-def _slow_hash(text: str) -> str:
+def slow_hash(text: str) -> str:
     """Costly to guess from, and too short to confirm a guess."""
     return hashlib.scrypt(text.encode(), salt=b"rl-service", n=2**14, r=8, p=1, dklen=3).hex()

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rl_service import plugins
+from rl_service import credentials, plugins
 from rl_service.algorithms.settings import ControlSettings, ReplaySettings
 from rl_service.spec.model import Overview, TrialSettings
 from rl_service.spec.recipe import SOURCE, Recipe
@@ -57,11 +57,10 @@ class Trial:
     @property
     def has_foreign_code(self) -> bool:
         """Whether it runs a plug-in, or a package that a spec names."""
-        settings = self.settings
-        names = [settings.env.id, *(wrapper.id for wrapper in settings.env.wrappers), *settings.rewards]
-        return any(name.endswith(".py") for name in self.files) or any(
-            ":" in n for n in [*names, settings.algorithm.name]
-        )
+        env, algorithm = self.settings.env, self.settings.algorithm.as_data()
+        names = [env.id, *(wrapper.id for wrapper in env.wrappers), *self.settings.rewards]
+        names += [value for _, value in credentials.leaves(algorithm) if isinstance(value, str)]
+        return any(name.endswith(".py") for name in self.files) or any(":" in name for name in names)
 
     @property
     def steps_per_round(self) -> int:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from rl_service.spec.recipe import differing, is_behaviour
 from rl_service.spec.trial import Experiment, Trial
 from rl_service.store.folder import TrialFolder
-from rl_service.store.location import Location
 from rl_service.store.output import Shelf
 from rl_service.store.standing import standing
 from rl_service.store.stored import StoredTrial
@@ -24,9 +23,8 @@ class SetAside:
     """If so, only its budget or its evaluation is another, or it has been run anew."""
 
 
-def superseded(output: Location, experiment: Experiment) -> list[SetAside]:
+def superseded(shelf: Shelf, experiment: Experiment) -> list[SetAside]:
     """Newest first. Other variants, grid points and seeds are not meant today, but nothing has replaced them."""
-    shelf = Shelf(output)
     pairs = shelf.place_all(experiment)
     in_use = {folder.root.path for _, folder in pairs}
     arms: dict[str, dict[int, Trial]] = defaultdict(dict)
@@ -57,19 +55,24 @@ def describe_set_aside(set_aside: list[SetAside]) -> list[str]:
     return lines
 
 
-def with_earlier_behaviour(output: Location, experiment: Experiment) -> tuple[Experiment, list[str]]:
+def with_earlier_behaviour(shelf: Shelf, experiment: Experiment) -> tuple[Experiment, list[str]]:
     """For reading results. An arm with no trials of today's rl-service gets those of the last release that ran it.
 
     Returns a sentence about each such arm too.
     """
-    shelf, notes = Shelf(output), defaultdict(list)
+    notes = defaultdict(list)
     arms = defaultdict(list)
     for trial in experiment.trials:
         arms[trial.variant, repr(trial.point)].append(shelf.pin(trial))
     for trials in arms.values():
         if any(map(shelf.trials_like, trials)):
             continue
-        candidates = [(stored, trial) for trial in trials for stored in shelf.of_variant_and_seed(trial)]
+        candidates = [
+            (stored, trial)
+            for trial in trials
+            for stored in shelf.of_variant_and_seed(trial)
+            if stored.arm == trial.arm
+        ]
         for stored, trial in sorted(candidates, key=lambda pair: -pair[0].record["created"]):
             recipe = stored.recipe_beside(trial)
             if _differs_only_by_machine(recipe, trial) and shelf.trials_like(trial.with_recipe(recipe)):

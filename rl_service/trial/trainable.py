@@ -17,7 +17,7 @@ from rl_service import ray_internals
 from rl_service.credentials import redact
 from rl_service.envs.watchdog import watchdog
 from rl_service.errors import TransientError, exit_as_error
-from rl_service.spec.recipe import changed_surroundings
+from rl_service.spec.inputs import changed_surroundings
 from rl_service.store.probe import fault_in_writing
 
 # How often a trial reports to the driver, and so how soon it can be stopped.
