@@ -259,6 +259,19 @@ def test_format_1_is_found_despite_comments_and_lost_values_and_is_then_upgraded
     assert "in-the-clear" not in record_file.read_text() + record_file.with_name("spec.yaml").read_text()
 
 
+def test_format_1_gives_no_earlier_value_if_it_was_evaluated_in_two_ways(tmp_path):
+    unpack(tmp_path)
+    output, [file] = Location.of(tmp_path / "rl_results"), tmp_path.glob("rl_results/sac/*/trial.json")
+
+    def states():
+        options = [Options(assignments=[f"stop.env_steps={stop}"], check=False) for stop in (512, 1024)]
+        return [read_results(output, load_for(output, [tmp_path / "sac.yaml"], o)[0]).trials[0].state for o in options]
+
+    assert states() == ["finished", "finished"]
+    file.write_text(file.read_text().replace('"explore": false', '"explore": true'))
+    assert states() == ["waiting", "finished"]
+
+
 def test_evaluate_starts_from_freshly_imported_code_each_time(desk):
     desk.edit("rates.py", "import itertools\nclass Pay:\n    n = itertools.count()\n")
     desk.edit("mine.py", PLUGIN.replace("import PAY", "import Pay").replace("PAY", "next(Pay.n)"))

@@ -30,7 +30,8 @@ def test_seeds_are_averaged_only_at_steps_where_each_was_measured(tmp_path):
     recorded = Recorded(tmp_path, seeds=2, figures=[{"curves": METRIC}])
     recorded.log("default/seed=0", {10: 1, 60: 6, 100: 10})
     recorded.log("default/seed=1", {20: 4, 60: 4, 100: 4})
-    assert data_behind(recorded)[["env_steps", "mean", "stderr"]].to_numpy().tolist() == [[60, 5, 1], [100, 7, 3]]
+    data = data_behind(recorded)[["env_steps", "mean", "stderr"]].to_numpy()
+    assert data == pytest.approx(np.array([[60, 5, 1], [100, 7, 3]]))
 
 
 def test_a_control_with_a_token_budget_is_a_level_and_pretraining_shifts_a_curve(tmp_path):

@@ -21,7 +21,9 @@ def migrate(record: dict[str, Any], latest_settings: dict[str, Any], folder_name
     # Only --fresh made further folders.
     generation = int(suffix) if suffix.isdigit() and len(suffix) < 12 else 1
     settings = record["settings"] | latest_settings
-    return record | {"settings": settings, "generation": generation, "parent": None, "inputs": {}, "recipe": {}}
+    # One folder could hold values from several ways of evaluating.
+    added = {"first_evaluation": record["settings"]["evaluation"], "settings": settings, "generation": generation}
+    return record | added | {"parent": None, "inputs": {}, "recipe": {}}
 
 
 def recipe(record: dict[str, Any], files: plugins.Bundle, trial: Trial) -> Recipe:

@@ -9,6 +9,7 @@ from rl_service.spec.recipe import Recipe, describe_change, differing
 from rl_service.spec.trial import Trial
 from rl_service.store import format1
 from rl_service.store.folder import TrialFolder
+from rl_service.store.standing import standing
 
 # The others only say when to evaluate, and whether to film.
 _EVALUATION_THAT_CHANGES_VALUES = ("episodes", "explore")
@@ -38,9 +39,13 @@ class StoredTrial:
         return changed + self._changed_inputs(trial)
 
     def evaluation_changes(self, trial: Trial) -> list[str]:
-        old, new = self.record["settings"]["evaluation"], trial.settings.evaluation.model_dump()
-        changed = (name for name in _EVALUATION_THAT_CHANGES_VALUES if old[name] != new[name])
-        return [describe_change(f"evaluation.{n}", str(old[n]).lower(), str(new[n]).lower()) for n in changed]
+        used, new = [self.record["settings"]["evaluation"]], trial.settings.evaluation.model_dump()
+        if "first_evaluation" in self.record and standing(trial, self.folder).is_past:
+            used.append(self.record["first_evaluation"])
+        changed = {
+            name: old[name] for old in used for name in _EVALUATION_THAT_CHANGES_VALUES if old[name] != new[name]
+        }
+        return [describe_change(f"evaluation.{n}", str(v).lower(), str(new[n]).lower()) for n, v in changed.items()]
 
     def _changed_inputs(self, trial: Trial) -> list[str]:
         old, new = self.record["inputs"], trial.inputs
