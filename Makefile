@@ -12,7 +12,7 @@ run: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
-test-slow: .venv/installed
+test-slow: .venv/installed-outside
 	$(BIN)/pytest -m slow
 
 test-cluster: .venv/installed

@@ -4,9 +4,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from rl_service.envs.batch import NativeBatch, make_batch
+from rl_service.envs.batch import make_batch
 from rl_service.envs.batched import BatchedEnv, BatchOfOne
 from rl_service.envs.make import make_env, probe_spaces
+from rl_service.envs.native import NativeBatch
 from rl_service.envs.settings import EnvSettings
 from rl_service.errors import SettingError
 
@@ -102,11 +103,6 @@ def test_envs_of_category_codes_run_as_batches(settings, widths):
         for name, part in envs.spaces.parts.items():
             assert step.next_obs[name].shape == (3, *part.shape) and (step.next_obs[name] <= part.high).all()
     assert episodes >= 3
-
-
-def test_minigrids_text_is_refused_with_the_way_out():
-    with pytest.raises(SettingError, match=r"mission.*observation_keys"):
-        make_batch(EnvSettings(id="MiniGrid-Empty-5x5-v0"), 1)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Stands between us and an env that someone else wrote."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
@@ -9,19 +10,31 @@ from rl_service import plugins
 from rl_service.errors import exit_as_error
 
 
-class Guarded(gym.Wrapper):
+class Guard:
     """Makes `sys.exit` an error like any other, and lets the trial's data files open by their bare names."""
 
-    def __init__(self, env: gym.Env) -> None:
-        super().__init__(env)
-        self._has_data = any(not name.endswith(".py") for name in plugins.active())
+    def __init__(self) -> None:
+        self.has_data = any(not name.endswith(".py") for name in plugins.active())
         self._folder = plugins.folder()
+
+    def __call__[T](self, function: Callable[[], T]) -> T:
+        try:
+            with plugins.among_files(self._folder) if self.has_data else nullcontext():
+                return function()
+        except SystemExit as error:
+            raise exit_as_error(error, "the env") from error
+
+
+class Guarded(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        super().__init__(env)
+        self._call = Guard()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         return self._call(lambda: self.env.reset(seed=seed, options=options))
 
     def step(self, action: Any) -> Any:
-        if self._has_data:
+        if self._call.has_data:
             return self._call(lambda: self.env.step(action))
         # Written out, since a context manager costs more than a small env's step.
         try:
@@ -31,10 +44,3 @@ class Guarded(gym.Wrapper):
 
     def render(self) -> Any:
         return self._call(self.env.render)
-
-    def _call(self, function: Any) -> Any:
-        try:
-            with plugins.among_files(self._folder) if self._has_data else nullcontext():
-                return function()
-        except SystemExit as error:
-            raise exit_as_error(error, "the env") from error

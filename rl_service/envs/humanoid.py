@@ -7,7 +7,7 @@ import gymnasium as gym
 import mujoco
 import numpy as np
 
-from rl_service.envs.make import log_mujoco_warnings
+from rl_service.envs.build import log_mujoco_warnings
 
 _TIMESTEP, _PHYSICS_STEPS = 0.005, 5
 _MAX_SPEED, _SPEED_SCALE = 20.0, 0.1

@@ -12,13 +12,6 @@ type InfoKeys = dict[str, Any]
 """Each name, with the value to use on steps that lack it, or None if every step must have it."""
 
 
-def episode_metrics(info: dict[str, Any]) -> dict[str, float]:
-    """From the `info` of an episode's last step."""
-    success = info.get("is_success", info.get("success"))
-    metrics = ({} if success is None else {"success": success}) | info.get("episode_metrics", {})
-    return {name: float(value) for name, value in metrics.items()}
-
-
 def info_rows(keys: InfoKeys, infos: Sequence[dict[str, Any]]) -> Arrays:
     """From one `info` for each env."""
     return {key: _floats(key, [_entry(info, key, default) for info in infos]) for key, default in keys.items()}

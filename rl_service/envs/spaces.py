@@ -9,15 +9,13 @@ import gymnasium as gym
 import numpy as np
 
 from rl_service.envs.actions import ActionLayout
-from rl_service.envs.leaves import Route, leaves_of, name_of
-from rl_service.envs.masks import MASK_KEY, Mask
-from rl_service.envs.settings import EnvSettings
-from rl_service.errors import SettingError, suggest
+from rl_service.envs.leaves import Route
+from rl_service.envs.masks import Mask
 
 type Arrays = dict[str, np.ndarray]
 
-_SMALLEST_IMAGE_SIDE = 16
-_MINIGRID_CODES = 11
+AS_GOOD_AS_UNBOUNDED = 1e6
+_WIDE_BOUND = 50
 _ASSUMED_EPISODE_STEPS = 1000
 
 
@@ -36,6 +34,12 @@ class Part:
     """The keys that lead to it in the env's own observation."""
     standardize: bool = True
     """False for flags, such as a skill's one-hot, whose meaning must not drift with how often they are set."""
+    scale: float = 1.0
+    """What brings bytes and pixels within [-1, 1]."""
+    axis: int | None = None
+    """That of the height, with the width next, if it goes through convolutions."""
+    by_bounds: bool = False
+    """Whether it may have `units`."""
 
     @classmethod
     def vector(cls, width: int, standardize: bool = True) -> Part:
@@ -74,13 +78,18 @@ class Part:
         return math.prod(self.shape) * (self.num_categories if self.kind == "category" else 1)
 
     @property
-    def scale(self) -> float:
-        """What brings bytes into [0, 1]."""
-        return 1 / 255 if self.kind != "category" and self.dtype == np.uint8 and self.high.max() > 1 else 1.0
+    def units(self) -> np.ndarray | None:
+        """What a network that does not standardise divides each number by, if any has wide bounds."""
+        largest = np.maximum(np.abs(self.low), np.abs(self.high))
+        is_wide = (largest >= _WIDE_BOUND) & (largest < AS_GOOD_AS_UNBOUNDED)
+        return np.where(is_wide, largest, 1) if self.by_bounds and is_wide.any() else None
 
     @property
-    def channels_last(self) -> bool:
-        return len(self.shape) == 3 and self.shape[2] < self.shape[0]
+    def image_shape(self) -> tuple[int, int, int]:
+        """Channels, height and width. Stacked frames and one-hot codes are channels too."""
+        assert self.axis is not None
+        height, width = self.shape[self.axis : self.axis + 2]
+        return self.frames * self.width // (height * width), height, width
 
 
 @dataclass(frozen=True)
@@ -90,6 +99,8 @@ class Spaces:
     max_episode_steps: int | None
     noop_action: int | None = None
     mask: Mask | None = None
+    texts: tuple[str, ...] = ()
+    """The entries that are left out because they are text."""
 
     @functools.cached_property
     def action_layout(self) -> ActionLayout:
@@ -108,54 +119,3 @@ class Spaces:
             name: np.array([p.pick(o) for o in observations] if p.route else observations, p.dtype)
             for name, p in self.parts.items()
         }
-
-
-def describe_parts(space: gym.Space, settings: EnvSettings, minigrid: bool = False) -> dict[str, Part]:
-    leaves = {name_of(route) or "obs": (route, leaf) for route, leaf in leaves_of(space)}
-    kept = _select(list(leaves), settings.observation_keys)
-    for name in settings.categories.keys() - set(kept):
-        raise SettingError("env.categories", f"there is no entry '{name}'. {suggest(name, kept)}")
-    parts = {}
-    for name in kept:
-        route, leaf = leaves[name]
-        # MiniGrid declares its codes as bytes; only its rendered images have the range to fill them.
-        holds_codes = minigrid and isinstance(leaf, gym.spaces.Box) and len(leaf.shape) == 3
-        codes = settings.categories.get(name, _MINIGRID_CODES if holds_codes else None)
-        parts[name] = _describe(name, leaf, route, settings.frame_stack, codes)
-    return parts
-
-
-def _select(names: list[str], keys: list[str] | None) -> list[str]:
-    def within(name: str, key: str) -> bool:
-        return name == key or name.startswith(f"{key}/")
-
-    for key in keys or ():
-        if not any(within(name, key) for name in names):
-            raise SettingError("env.observation_keys", f"there is no entry '{key}'. {suggest(key, names)}")
-    return [name for name in names if keys is None or any(within(name, key) for key in keys)]
-
-
-def _describe(name: str, space: gym.Space, route: Route, frames: int, codes: int | None) -> Part:
-    def part(kind: Any, dtype: Any, low: Any, high: Any) -> Part:
-        shape = tuple(space.shape or ())
-        low, high = (np.broadcast_to(np.asarray(bound, np.float64), shape) for bound in (low, high))
-        return Part(kind, shape, np.dtype(dtype), low, high, frames, route, standardize=route[:1] != (MASK_KEY,))
-
-    match space:
-        case gym.spaces.Discrete():
-            return part("category", np.int64, space.start, int(space.start) + int(space.n) - 1)
-        case gym.spaces.MultiDiscrete():
-            return part("category", np.int64, space.start, np.add(space.start, space.nvec) - 1)
-        case gym.spaces.MultiBinary():
-            return part("vector", np.uint8, 0, 1)
-        case gym.spaces.Box() if codes:
-            return part("category", np.uint8 if space.dtype == np.uint8 else np.int64, 0, codes - 1)
-        case gym.spaces.Box():
-            is_image = len(space.shape) in (2, 3) and sorted(space.shape)[-2] >= _SMALLEST_IMAGE_SIDE
-            dtype = np.uint8 if space.dtype in (np.uint8, np.bool_) else np.float32
-            return part("image" if is_image else "vector", dtype, space.low, space.high)
-    raise SettingError(
-        "env.id",
-        f"the observation '{name}' is a {type(space).__name__}, which no network reads. "
-        "List the entries to keep in env.observation_keys.",
-    )

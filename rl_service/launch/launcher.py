@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from threading import Event
 
 from rl_service.credentials import redact
+from rl_service.envs import cores
 from rl_service.errors import InputError
 from rl_service.launch import fit
 from rl_service.launch.cluster import NodeWatch, check_nodes_share, refuse_disposable_results
 from rl_service.launch.halving import Halving, check_scheduler
 from rl_service.launch.job import Job
-from rl_service.launch.plan import describe_arms
+from rl_service.launch.plan import cores_per_cpu, describe_arms, unseen_entries
 from rl_service.launch.progress import Progress
-from rl_service.launch.session import cluster_address, ray_session
+from rl_service.launch.session import cluster_address, ray_session, set_environment
 from rl_service.launch.signals import StopRequest
 from rl_service.launch.warm_start import WarmStarts
 from rl_service.spec.trial import Experiment
@@ -98,7 +99,8 @@ def _run(
 
     trials = [job.trial for job in starts.pending]
     machine, nodes = fit.this_machine(num_cpus), NodeWatch() if address else None
-    with ray_session(address, int(machine.cpus)), Progress(len(trials)) as progress:
+    spare = {} if nodes else {cores.PER_CPU: str(cores_per_cpu(trials, machine.cpus))}
+    with set_environment(spare), ray_session(address, int(machine.cpus)), Progress(len(trials)) as progress:
         if nodes:
             nodes.check_fit(trials)
             check_nodes_share(starts.output)
@@ -118,7 +120,7 @@ def _run(
 def _introduce(experiment: Experiment, output: Location, fresh: bool) -> None:
     claim_name(output, experiment)
     set_aside = [] if fresh or experiment.smoke else describe_set_aside(superseded(Shelf(output), experiment))
-    notes = [*describe_renaming(output, experiment), *set_aside]
+    notes = [*unseen_entries(experiment.trials), *describe_renaming(output, experiment), *set_aside]
     print(describe_arms(experiment), *(f"  {note}" for note in notes), sep="\n", flush=True)
 
 

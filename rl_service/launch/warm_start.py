@@ -3,6 +3,7 @@
 from typing import Any
 
 from rl_service import plugins
+from rl_service.envs.reading import explain
 from rl_service.errors import InputError
 from rl_service.launch.job import Job
 from rl_service.spec.checks import check_trial
@@ -115,7 +116,8 @@ def carried_weights(source: Trial, trial: Trial) -> list[str]:
 def _describe_spaces(trial: Trial) -> str:
     probe, rewards = check_trial(trial.settings, trial.files)
     parts = ", ".join(f"{name} {list(part.stacked_shape)}" for name, part in rewards.policy_parts.items())
-    return f"inputs ({parts}) and actions {probe.spaces.actions}"
+    readings = "; ".join(explain(probe.spaces, normalized=False))
+    return f"inputs ({parts}) and actions {probe.spaces.actions}, where {readings}"
 
 
 def _module_of(trial: Trial) -> Any:

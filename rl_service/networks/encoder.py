@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
-from rl_service.networks.inputs import Inputs, Tensors, image_shape
+from rl_service.networks.inputs import Inputs, Tensors
 from rl_service.networks.perceptron import Perceptron
 
 _LARGE_IMAGE_SIDE = 64
@@ -63,7 +63,7 @@ class Encoder(nn.Module):
         super().__init__()
         self.keys = [f"image/{name}" for name in inputs.images]
         stacks = [
-            Convolutions(image_shape(part), part.scale, activation, standardize) for part in inputs.images.values()
+            Convolutions(part.image_shape, part.scale, activation, standardize) for part in inputs.images.values()
         ]
         self.convolutions = nn.ModuleList(stacks)
         self.width = inputs.width + sum(stack.width for stack in stacks)

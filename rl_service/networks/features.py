@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool1d
 
 from rl_service.envs.spaces import Part
-from rl_service.networks.inputs import Flatten, Tensors, channels_first, image_shape
+from rl_service.networks.inputs import Flatten, Tensors, channels_first
 
 
 class CoarseFeatures(nn.Module):
@@ -46,7 +46,7 @@ class _Shrink(nn.Module):
 
     def __init__(self, part: Part, limit: tuple[int, int]) -> None:
         super().__init__()
-        channels, height, width = image_shape(part)
+        channels, height, width = part.image_shape
         self.part = part
         self.height, self.width = min(height, limit[0]), min(width, limit[1])
         rows = adaptive_avg_pool1d(torch.eye(height), self.height).t() * (part.scale / channels)

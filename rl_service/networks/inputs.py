@@ -1,7 +1,6 @@
 """From raw observations to what networks read: one float vector, and images that stay bytes until used."""
 
-import math
-
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,16 +11,18 @@ type Tensors = dict[str, Tensor]
 
 
 def channels_first(part: Part, x: Tensor) -> Tensor:
-    """An image as [batch, frames x channels, height, width]."""
-    height, width = image_shape(part)[1:]
-    if part.channels_last:
-        x = x.movedim(-1, -3)
-    return x.reshape(x.shape[0], -1, height, width)
+    """An image, or a grid as one-hot planes, as [batch, frames x channels, height, width]."""
+    assert part.axis is not None
+    trailing = len(part.shape) - part.axis - 2
+    if part.kind == "category":
+        x, trailing = _one_hot(x, int(part.low.min()), part.num_categories).to(torch.uint8), trailing + 1
+    if trailing:
+        x = x.movedim((-trailing - 2, -trailing - 1), (-2, -1))
+    return x.reshape(x.shape[0], -1, *part.image_shape[1:])
 
 
-def image_shape(part: Part) -> tuple[int, int, int]:
-    height, width = part.shape[:2] if part.channels_last else part.shape[-2:]
-    return part.frames * math.prod(part.shape) // (height * width), height, width
+def _one_hot(x: Tensor, first_code: int, num_codes: int) -> Tensor:
+    return x.unsqueeze(-1) == torch.arange(first_code, first_code + num_codes, device=x.device)
 
 
 class Flatten:
@@ -41,7 +42,7 @@ class Flatten:
         for name, scale, first_code, num_codes in self._recipe:
             x = obs[name]
             if num_codes:
-                x = x.unsqueeze(-1) == torch.arange(first_code, first_code + num_codes, device=x.device)
+                x = _one_hot(x, first_code, num_codes)
             if x.dim() != 2:
                 x = x.reshape(x.shape[0], -1)
             pieces.append(x.float() if scale == 1 else x * scale)
@@ -51,16 +52,21 @@ class Flatten:
 class Inputs(nn.Module):
     """Has no weights, so a whole batch can be prepared once for many updates."""
 
+    units: Tensor | None
+
     def __init__(self, parts: dict[str, Part], normalize: bool = False, limit: float = 10.0) -> None:
         super().__init__()
-        self.images = {name: part for name, part in parts.items() if part.kind == "image"}
+        self.images = {name: part for name, part in parts.items() if part.axis is not None}
         self.controls = [name for name, part in parts.items() if part.kind == "control"]
         vectors = {name: part for name, part in parts.items() if part.kind == "vector"}
         self.amounts = Flatten(vectors)
-        self.codes = Flatten({name: part for name, part in parts.items() if part.kind == "category"})
+        self.codes = Flatten(
+            {name: part for name, part in parts.items() if part.kind == "category" and part.axis is None}
+        )
         self.width = self.amounts.width + self.codes.width
         self.normalize = normalize and self.amounts.width > 0
         self.limit = limit
+        self.register_buffer("units", None if normalize else _units_of(vectors), persistent=False)
         if self.normalize:
             followed = [torch.full((part.width * part.frames,), part.standardize) for part in vectors.values()]
             self.moments = RunningMoments(self.amounts.width, followed=torch.cat(followed))
@@ -74,10 +80,17 @@ class Inputs(nn.Module):
         inputs |= {name: obs[name] for name in self.controls}
         pieces = []
         if self.amounts.width:
-            amounts = self.amounts(obs)
+            amounts = self.amounts(obs) if self.units is None else self.amounts(obs) / self.units
             pieces.append(self.moments(amounts, self.limit) if self.normalize else amounts)
         if self.codes.width:
             pieces.append(self.codes(obs))
         if pieces:
             inputs["vector"] = pieces[0] if len(pieces) == 1 else torch.cat(pieces, 1)
         return inputs
+
+
+def _units_of(parts: dict[str, Part]) -> Tensor | None:
+    if all(part.units is None for part in parts.values()):
+        return None
+    units = [np.broadcast_to(1 if p.units is None else p.units, p.stacked_shape).ravel() for p in parts.values()]
+    return torch.from_numpy(np.concatenate(units)).float()

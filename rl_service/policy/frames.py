@@ -4,7 +4,8 @@ import math
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import cv2
@@ -12,10 +13,12 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from rl_service.envs.batch import Ending, SerialBatch
+from rl_service.envs.generators import Generators
 from rl_service.envs.make import make_env
+from rl_service.envs.serial import SerialBatch
 from rl_service.envs.settings import EnvSettings
 from rl_service.envs.spaces import Spaces
+from rl_service.envs.step import Ending
 from rl_service.rollout.agent import Agent
 from rl_service.rollout.collector import Collector
 
@@ -33,24 +36,50 @@ class Clip(NamedTuple):
 
 
 def is_drawable(settings: EnvSettings) -> bool:
-    with make_env(settings) as env:
-        return "rgb_array" in env.metadata.get("render_modes", ())
+    with Generators(0), make_env(settings) as env:
+        return "rgb_array" in (env.metadata.get("render_modes") or ())
 
 
-def make_drawing_env(settings: EnvSettings) -> gym.Env:
-    # Otherwise pygame looks for a sound card and a display, and complains at length when there is none.
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+@contextmanager
+def drawing_env(settings: EnvSettings, seed: int) -> Iterator[gym.Env[Any, Any]]:
+    with _without_screen_or_sound(), Generators(seed), make_env(settings, render=True) as env:
+        _spare_mujoco(env)
+        yield env
+
+
+@contextmanager
+def _without_screen_or_sound() -> Iterator[None]:
+    """Otherwise pygame complains at length. Not SDL's `dummy` screen, under which some envs draw nothing."""
+    wanted = {"SDL_AUDIODRIVER": "dummy", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    env = make_env(settings, render=True)
+        wanted["SDL_VIDEODRIVER"] = "offscreen"
+    added = wanted.keys() - os.environ.keys()
+    os.environ.update({name: wanted[name] for name in added})
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+def picture_of(env: gym.Env[Any, Any]) -> np.ndarray:
+    """[height, width, 3] bytes, also from an env that draws in grey, with alpha, or in floats up to 1."""
+    frame: Any = np.asarray(env.render())
+    if frame.ndim not in (2, 3):
+        raise ValueError("render() returned no picture in the mode rgb_array")
+    if frame.dtype.kind in "bf" and frame.max() <= 1:
+        frame = 255.0 * frame
+    frame = np.atleast_3d(frame)
+    return np.array(frame[..., :3] if frame.shape[2] >= 3 else frame[..., :1].repeat(3, 2), np.uint8, order="C")
+
+
+def _spare_mujoco(env: gym.Env[Any, Any]) -> None:
     model: Any = getattr(env.unwrapped, "model", None)
     if hasattr(model, "light_castshadow"):
         # Without a GPU, MuJoCo spends nearly all of a frame on shadows, reflections and multisampling.
         model.light_castshadow[:] = model.mat_reflectance[:] = 0
         quality = model.vis.quality
         quality.shadowsize, quality.offsamples, quality.numslices, quality.numstacks = 0, 0, 12, 8
-    return env
 
 
 def episode_frames(
@@ -67,7 +96,7 @@ def episode_frames(
     A policy with skills plays one episode with each, side by side, and may take longer over them.
     """
     starts = _starts_to_show(module)
-    with make_drawing_env(env) as playing, torch.random.fork_rng(devices=[]):
+    with drawing_env(env, seed) as playing, torch.random.fork_rng(devices=[]):
         steps_per_s = playing.metadata.get("render_fps") or _MOST_FRAMES_PER_S
         stride = math.ceil(steps_per_s / (_MOST_TILES_PER_S if starts else _MOST_FRAMES_PER_S))
         work_s = max_work_s / math.sqrt(len(starts) or 1)
@@ -86,10 +115,11 @@ class _OneEpisode(SerialBatch):
 
     def __init__(self, env: gym.Env, spaces: Spaces, seed: int) -> None:
         super().__init__([env], spaces)
-        self.first = [env.reset(seed=seed)]
+        self.generators.seed(seed)
+        self.start_of_episode = [env.reset(seed=seed)]
 
     def reset_each(self, envs: Sequence[int], seeds: Sequence[int | None]) -> list[tuple[Any, ...]]:
-        return list(self.first)
+        return list(self.start_of_episode)
 
 
 def _starts_to_show(module: Agent[Any]) -> list[dict[str, torch.Tensor]]:
@@ -131,7 +161,7 @@ def _side_by_side(clips: list[list[np.ndarray]]) -> list[np.ndarray]:
 
 def _draw(collector: Collector) -> np.ndarray:
     [env] = collector.envs.envs
-    frame = np.asarray(env.render(), np.uint8)
+    frame = picture_of(env)
     longest = max(frame.shape[:2])
     zoom = _LARGEST_SIDE / longest if longest > _LARGEST_SIDE else math.ceil(_SMALLEST_SIDE / longest)
     height = round(frame.shape[0] * zoom)

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from rl_service import plugins
+from rl_service.envs.generators import Generators
 from rl_service.policy.load import TrainedRun
 from rl_service.rewards.states import write_states
 from rl_service.rollout.evaluation import Evaluation, evaluate, make_evaluation_envs
@@ -13,7 +14,8 @@ from rl_service.rollout.evaluation import Evaluation, evaluate, make_evaluation_
 
 def play(run: TrainedRun, episodes: int, seed: int, explore: bool, keep_trajectories: bool = False) -> Evaluation:
     plugins.activate(run.trial.files)
-    with closing(make_evaluation_envs(run.trial.settings.env, run.module, episodes)) as envs:
+    # For an env that draws from the global generators as it is built.
+    with Generators(seed), closing(make_evaluation_envs(run.trial.settings.env, run.module, episodes)) as envs:
         return evaluate(run.module, envs, episodes, seed, explore, run.env_steps, keep_trajectories)
 
 

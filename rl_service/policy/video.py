@@ -12,7 +12,7 @@ import numpy as np
 
 from rl_service import plugins
 from rl_service.errors import InputError
-from rl_service.policy.frames import episode_frames, is_drawable, make_drawing_env
+from rl_service.policy.frames import drawing_env, episode_frames, is_drawable, picture_of
 from rl_service.seeding import derive_seed
 from rl_service.spec.trial import Trial
 from rl_service.store.folder import TrialFolder
@@ -81,9 +81,9 @@ def rendering_faults(trials: Iterable[Trial]) -> list[str]:
         plugins.activate(trial.files)
         try:
             if is_drawable(trial.settings.env):
-                with make_drawing_env(trial.settings.env) as env:
+                with drawing_env(trial.settings.env, 0) as env:
                     env.reset(seed=0)
-                    env.render()
+                    picture_of(env)
         except Exception as error:
             faults.append(f"This machine cannot render {env_id}: {_explain(error)}")
     return faults

@@ -34,7 +34,7 @@ class RND(Reward):
         # A random network cannot adapt to the scale of its input, so pixels too are standardised, one by one.
         self.images = {name: part for name, part in self.spaces.parts.items() if part.kind == "image"}
         self.pixel_moments = nn.ModuleList(RunningMoments(*part.shape) for part in self.images.values())
-        as_floats = {name: replace(part, dtype=np.dtype(np.float32)) for name, part in self.images.items()}
+        as_floats = {name: replace(part, dtype=np.dtype(np.float32), scale=1.0) for name, part in self.images.items()}
         self.inputs = Inputs(self.spaces.parts | as_floats, normalize=True, limit=_INPUT_LIMIT)
         self.target = self._network(self.settings.hiddens[:1]).requires_grad_(False)
         self.predictor = self._network(self.settings.hiddens)

@@ -12,8 +12,9 @@ from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils import force_list
 
-from rl_service.envs.batch import SerialBatch
-from rl_service.envs.make import describe, make_env
+from rl_service.envs.describe import describe
+from rl_service.envs.make import make_env
+from rl_service.envs.serial import SerialBatch
 from rl_service.envs.settings import EnvSettings
 from rl_service.envs.spaces import Arrays, Spaces
 from rl_service.errors import InputError

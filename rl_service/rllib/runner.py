@@ -9,8 +9,9 @@ from ray.rllib.env import INPUT_ENV_SPACES
 from ray.rllib.env.env_runner import EnvRunner
 from ray.rllib.utils.checkpoints import Checkpointable
 
-from rl_service.envs.batch import EnvBatch, make_batch
+from rl_service.envs.batch import make_batch
 from rl_service.envs.settings import EnvSettings
+from rl_service.envs.step import EnvBatch
 from rl_service.errors import TransientError
 from rl_service.rllib.episodes import EpisodeBatch, needs_episodes
 from rl_service.rollout.agent import Agent

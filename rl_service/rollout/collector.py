@@ -11,7 +11,7 @@ from torch import Tensor
 from rl_service.core.columns import join_columns
 from rl_service.core.entries import MASK
 from rl_service.core.fragment import Fragment
-from rl_service.envs.batch import Ending, EnvBatch, Step
+from rl_service.envs.step import Ending, EnvBatch, Step
 from rl_service.networks.inputs import Tensors
 from rl_service.rollout.agent import Agent, Decision
 from rl_service.rollout.carry import Carry

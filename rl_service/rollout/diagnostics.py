@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from rl_service.envs.batch import EnvBatch
+from rl_service.envs.step import EnvBatch
 from rl_service.rewards.base import Diagnosis, Transitions
 from rl_service.rollout.agent import Agent
 from rl_service.rollout.evaluation import evaluate

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from rl_service.core.columns import join_columns, select
 from rl_service.core.fragment import Fragment
-from rl_service.envs.batch import Ending, EnvBatch, make_batch
+from rl_service.envs.batch import make_batch
 from rl_service.envs.settings import EnvSettings
 from rl_service.envs.spaces import Spaces
+from rl_service.envs.step import Ending, EnvBatch
 from rl_service.errors import InputError
 from rl_service.networks.inputs import Tensors
 from rl_service.rollout.agent import Agent

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from rl_service import plugins, ray_internals
+from rl_service.envs import cores
 
 # glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, in bytes.
 _MALLOC_OPTIONS = {-1: 256 * 2**20, -3: 32 * 2**20}
@@ -16,6 +17,7 @@ _MALLOC_OPTIONS = {-1: 256 * 2**20, -3: 32 * 2**20}
 def prepare_process(files: plugins.Bundle, seed: int, num_cpus: float) -> None:
     ray_internals.outlast_sigterm()
     plugins.activate(files)
+    cores.reserve(num_cpus)
     torch.set_num_threads(max(1, int(num_cpus)))
     # Adam's moments for idle weights decay into denormal numbers, on which processors are very slow.
     torch.set_flush_denormal(True)

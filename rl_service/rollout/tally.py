@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rl_service.core.death import is_success
-from rl_service.envs.batch import Ending
+from rl_service.envs.step import Ending
 
 
 class Episode(NamedTuple):

@@ -6,20 +6,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import numpy as np
-import psutil
 import torch
 
 from rl_service import plugins
 from rl_service.algorithms.online.settings import TDSettings
 from rl_service.algorithms.registry import learner_class
-from rl_service.envs.make import describe, make_env
+from rl_service.envs.faults import EnvFault
+from rl_service.envs.habits import habits_of
+from rl_service.envs.make import probe_spaces
 from rl_service.envs.settings import EnvSettings
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import InputError, SettingError
 from rl_service.rewards.reward_set import RewardSet
 from rl_service.rewards.trying import try_rewards
 from rl_service.spec.model import TrialSettings
+
+_IN_PLACE_OF_A_WRAPPER = {
+    "observations": "algorithm.normalize_observations: true",
+    "rewards": "rewards.task.normalize: scale",
+}
+_BYTES_PER_ENV_PROCESS = 80 * 2**20
 
 
 class Probe(NamedTuple):
@@ -41,7 +47,7 @@ def check_trial(settings: TrialSettings, files: plugins.Bundle) -> tuple[Probe, 
     plugins.activate(files)
     env_key = (settings.env.model_dump_json(), *files.values())
     if env_key not in _probes:
-        with _blaming("env", settings.env.id):
+        with blaming("env", settings.env.id):
             _probes[env_key] = _probe(settings.env)
     probe = _probes[env_key]
     try:
@@ -52,7 +58,7 @@ def check_trial(settings: TrialSettings, files: plugins.Bundle) -> tuple[Probe, 
         settings.algorithm.check_features(probe.num_features)
     rewards_key = (env_key, repr(settings.rewards), settings.resources.num_shards)
     if rewards_key not in _reward_sets:
-        with _blaming("rewards", ", ".join(settings.rewards)):
+        with blaming("rewards", ", ".join(settings.rewards)):
             rewards = RewardSet(settings.rewards, probe.spaces)
             try_rewards(rewards, probe.info, settings.resources.num_shards)
             _reward_sets[rewards_key] = rewards
@@ -66,58 +72,37 @@ def _try_networks(settings: TrialSettings, spaces: Spaces, key: Any) -> None:
     encoder = getattr(algorithm, "encoder", None)
     if (":" in algorithm.name or encoder) and (key := (key, repr(algorithm))) not in _tried_networks:
         logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)
-        with _blaming("algorithm", encoder["name"] if encoder else algorithm.name), torch.no_grad():
+        with blaming("algorithm", encoder["name"] if encoder else algorithm.name), torch.no_grad():
             agent = learner_class(algorithm.name).Agent.spec(algorithm, settings.rewards, spaces).build()
             agent.act({name: torch.from_numpy(part.blank(3)) for name, part in agent.parts.items()}, None)
         _tried_networks.add(key)
 
 
 @contextmanager
-def _blaming(section: str, name: str) -> Iterator[None]:
+def blaming(section: str, name: str) -> Iterator[None]:
     try:
         yield
     except SettingError:
         raise
-    except InputError as error:
+    except (InputError, EnvFault) as error:
         raise SettingError(section, str(error)) from error
     except Exception as error:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if plugins.is_bundled(f.filename)]
         where = f"{frames[-1].filename.rpartition('/')[2]}, line {frames[-1].lineno}," if frames else name
         cause = " ".join(str(error).partition(" was raised from the environment creator")[0].split())
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        cause = cause or f"at `{last.line}` in {last.filename}"
         raise SettingError(section, f"{where} raised {type(error).__name__}: {cause:.300}") from error
 
 
 def _probe(settings: EnvSettings) -> Probe:
-    with make_env(settings) as env:
-        spaces = describe(env, settings)
-        observation, info = env.reset(seed=0)
-        _check_observation(observation, spaces, f"{settings.id}: reset()")
-        env.action_space.seed(0)
-        mask = spaces.mask
-        action = mask.first_allowed(mask.read(env, observation, info)) if mask else env.action_space.sample()
-        observation, reward, _, _, info = env.step(action)
-        _check_observation(observation, spaces, f"{settings.id}: step()")
-        if np.size(reward) != 1:
-            raise InputError(f"{settings.id}: step() must return one reward, not {reward!r}")
-        # An engine such as ViZDoom's lives in a process of its own.
-        engines = psutil.Process().children() if hasattr(env.unwrapped, "game") else []
-        features = getattr(env.unwrapped, "features", None)
-        width = features.shape[-1] if isinstance(features, np.ndarray) else sum(p.width for p in spaces.parts.values())
-        return Probe(spaces, max((engine.memory_info().rss for engine in engines), default=0), width, info)
-
-
-def _check_observation(observation: Any, spaces: Spaces, source: str) -> None:
-    for name, part in spaces.parts.items():
-        try:
-            value = np.asarray(part.pick(observation), np.float64)
-        except LookupError, TypeError, ValueError:
-            raise InputError(f"{source} returned no numbers for '{name}', which its space declares") from None
-        if value.shape != part.shape:
-            raise InputError(f"{source} returned '{name}' with shape {value.shape}, and its space has {part.shape}")
-        slack = 1e-5 * (1 + np.abs(value))
-        outside = ~((value >= part.low - slack) & (value <= part.high + slack))
-        if part.dtype.kind != "f":
-            outside |= value % 1 != 0
-        if outside.any():
-            bounds = f"[{part.low[outside][0]:g}, {part.high[outside][0]:g}], {part.dtype}"
-            raise InputError(f"{source} returned {value[outside][0]:g} in '{name}', outside its space ({bounds})")
+    habits, spaces = habits_of(settings), probe_spaces(settings)
+    for wrapper, learned in habits.learners:
+        raise SettingError(
+            "env.wrappers" if settings.wrappers else "env.id",
+            f"{wrapper} learns statistics of the {learned} in each copy of the env, and no checkpoint, evaluation or "
+            f"export would have them. Remove it, and set {_IN_PLACE_OF_A_WRAPPER[learned]}.",
+        )
+    width = habits.num_features or sum(part.width for part in spaces.parts.values())
+    own_process = _BYTES_PER_ENV_PROCESS if habits.is_exclusive else 0
+    return Probe(spaces, habits.engine_bytes + own_process, width, habits.first_info)

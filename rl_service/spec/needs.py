@@ -48,7 +48,7 @@ def needs_of(trial: Trial) -> Needs:
         * row_bytes,
     }
     if isinstance(algorithm, NetworkSettings):
-        width = sum(part.width * part.frames for part in parts if part.kind != "image")
+        width = sum(part.width * part.frames for part in parts if part.axis is None)
         weights = sum(a * b for a, b in pairwise([width, *algorithm.hiddens]))
         memory["algorithm.hiddens"] = weights * _BYTES_PER_WEIGHT * resources.num_shards
     if isinstance(algorithm, ReplaySettings):

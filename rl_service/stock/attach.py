@@ -13,8 +13,9 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils import force_list
 
+from rl_service.envs.reading import describe_parts
 from rl_service.envs.settings import EnvSettings
-from rl_service.envs.spaces import Spaces, describe_parts
+from rl_service.envs.spaces import Spaces
 from rl_service.errors import InputError
 from rl_service.ray_internals import custom_connector_builders
 from rl_service.rewards.registry import resolve_rewards

@@ -127,6 +127,7 @@ class TrialFolder:
         plugins.activate(files)
         stored = plain(parse(record["yaml"], str(self.root))) if "yaml" in record else record["settings"]
         settings = TrialSettings.model_validate(stored | self.status().settings)
+        settings = settings if "yaml" in record else format1.as_trained(settings)
         return Trial(settings=settings, files=files, **{name: record[name] for name in _FIELDS})
 
     def status(self) -> Status:

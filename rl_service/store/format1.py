@@ -5,9 +5,11 @@ is taken to be unchanged. `tune` then records it, so that later changes are noti
 """
 
 import json
+from contextlib import suppress
 from typing import Any
 
 from rl_service import plugins
+from rl_service.envs.format1 import as_trained as env_as_trained
 from rl_service.rewards.icm import ICM
 from rl_service.rewards.registry import reward_class
 from rl_service.spec.model import TrialSettings
@@ -51,6 +53,12 @@ def recipe(record: dict[str, Any], files: plugins.Bundle, trial: Trial) -> Recip
     return {e: text for e, text in entries.items() if not is_behaviour(e)} | _behaviours(trial, record["versions"])
 
 
+def as_trained(settings: TrialSettings) -> TrialSettings:
+    """With the env read as it was then. This builds the env, so its files must be active."""
+    env = env_as_trained(settings.env, getattr(settings.algorithm, "normalize_observations", False))
+    return settings if env is settings.env else settings.model_copy(update={"env": env})
+
+
 def _restored(stored: Any, today: Any) -> Any:
     """Today's value wherever format 1 would have written the same for both."""
     if json.loads(json.dumps(today), parse_constant=lambda name: None) == stored:
@@ -72,6 +80,10 @@ def _behaviours(trial: Trial, versions: dict[str, str]) -> Recipe:
         is_ours = owner.__module__.startswith("rl_service.")
         if (version := (2 if owner is ICM else 1) if is_ours else owner.version) != 1:
             entries[f"behaviour version of {name}"] = str(version)
+    # A machine that cannot build the env can still report on it, and cannot train on.
+    with suppress(Exception):
+        if as_trained(trial.settings) is not trial.settings:
+            entries["behaviour 'the reading of observations and masks in release 0.1'"] = "present"
     if trial.source:
         entries |= {SOURCE + entry: text for entry, text in _behaviours(trial.source, versions).items()}
     return entries

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rl_service.envs.batch import EnvBatch
+from rl_service.envs.step import EnvBatch
 from rl_service.rollout.diagnostics import choose_starts, diagnose
 from rl_service.rollout.evaluation import evaluate, make_evaluation_envs
 from rl_service.seeding import derive_seed
