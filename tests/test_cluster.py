@@ -16,6 +16,7 @@ from tests.servers import PASSWORD, bucket, local_cluster, postgresql, restart_m
 TRIAL, RUNNER, DRIVER = "ray::TrialTrainable", "ray::ArrayEnvRunner", "bin/rl-service tune"
 
 
+@pytest.mark.cluster
 def test_a_job_spreads_over_two_workers_and_needs_the_token(lab):
     spec = lab.write_spec(seeds=2)
     with local_cluster(lab):

@@ -15,6 +15,11 @@ pytestmark = [
 ]
 
 
+@pytest.fixture(autouse=True, params=["0", "1"], ids=["plain", "graphs"])
+def cuda_graphs(request, monkeypatch):
+    monkeypatch.setenv("RL_SERVICE_CUDA_GRAPHS", request.param)
+
+
 def test_a_cuda_graph_takes_new_inputs_and_repeats_its_writes_once_for_each_call():
     total = torch.zeros(2, device="cuda")
     recorded = Recorded(lambda batch: {"sum": total.add_(batch["x"]).sum()})

@@ -1,36 +1,45 @@
 """What rl_service/ray_internals.py assumes of Ray's private parts. These fail first when Ray is upgraded."""
 
-import inspect
+import os
 
+import psutil
 import pytest
 from ray._private import ray_constants, services, utils
-from ray._private.node import Node
-from ray.dashboard.modules.job import job_supervisor
 from ray.rllib.algorithms.ppo import PPOConfig
-from ray.rllib.core.learner.torch.torch_learner import TorchLearner
-from ray.train.torch import config as torch_config
-from ray.tune import Trainable
 
 from rl_service import ray_internals
+from tests.helpers import trained, trial_of
 
 
-@pytest.mark.parametrize(
-    ("caller", "call"),
-    [
-        (Trainable.__init__, "self._setup_logdir()"),
-        (TorchLearner.build, "self._make_modules_ddp_if_necessary()"),
-        (Node.start_head_processes, "self.start_api_server("),
-        (Node.start_head_processes, "self.start_monitor()"),
-        (Node.start_ray_processes, "self.start_log_monitor()"),
-        (services.start_ray_process, "ConsolePopen("),
-        (Node._kill_process_impl, "process.terminate()"),
-        (torch_config._TorchBackend.on_start, "_setup_torch_process_group,"),
-        (torch_config._TorchBackend.on_start, "get_address_and_port"),
-        (job_supervisor, "RAY_JOB_CONFIG_JSON_ENV_VAR"),
-    ],
-)
-def test_ray_calls_what_we_replace(caller, call):
-    assert call in inspect.getsource(caller)
+def daemons():
+    return {" ".join(process.cmdline()): process for process in psutil.Process().children()}
+
+
+def test_an_embedded_ray_has_no_api_server_and_no_monitors(ray_cluster):
+    commands = "\n".join(daemons())
+    assert "gcs_server" in commands and "dashboard.py" not in commands and "monitor.py" not in commands
+
+
+def test_a_signal_to_our_group_does_not_reach_rays_daemons(ray_cluster):
+    groups = [os.getpgid(process.pid) for command, process in daemons().items() if "/gcs_server " in command]
+    assert groups and os.getpgrp() not in groups
+
+
+def test_an_algorithm_leaves_no_folder(ray_cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", str(tmp_path))
+    with trained(trial_of("toys.py:Toy", "random"), 1):
+        assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_learners_keep_plain_modules_and_listen_only_on_loopback(ray_cluster):
+    def look(learner):
+        sockets = [each.laddr.ip for each in psutil.Process().net_connections() if each.status == "LISTEN"]
+        return type(learner.module["default_policy"]).__name__, {ip.removeprefix("::ffff:") for ip in sockets}
+
+    trial = trial_of("toys.py:Toy", "ppo", num_learners=2, num_cpus_per_learner=0.5)
+    with ray_internals.learners_meeting_in_a_file(), trained(trial) as run:
+        assert run.call_learners(look) == [("ActorCritic", {"127.0.0.1"})] * 2
 
 
 def test_the_node_address_is_loopback_when_asked():

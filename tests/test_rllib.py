@@ -131,6 +131,8 @@ def test_callbacks_see_every_step_and_episode(config_of, build):
 
 def test_stock_connectors_shape_what_the_policy_learns_from(config_of, build):
     config = config_of("toys.py:Recall", QUICK["ppo"] | {"gamma": 0.9}, evaluation={"episodes": 50})
+    # RLlib stacks only pictures of one channel.
+    config.environment(wrappers=[{"id": "ReshapeObservation", "kwargs": {"shape": (2, 1, 1)}}])
     config.env_runners(env_to_module_connector=lambda env, spaces, device: FrameStackingEnvToModule(num_frames=12))
     algorithm = build(config)
     for _ in range(16):

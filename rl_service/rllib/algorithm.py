@@ -20,8 +20,7 @@ from rl_service.algorithms.learner import ArrayLearner, Learned
 from rl_service.core.columns import select
 from rl_service.core.fragment import Fragment
 from rl_service.networks.inputs import Tensors
-from rl_service.ray_internals import WithoutLogFolder
-from rl_service.rllib.internals import AlgorithmHooks
+from rl_service.ray_internals import AlgorithmHooks, WithoutLogFolder
 from rl_service.rllib.sampler import Sampler
 from rl_service.rollout.collector import Rollout
 from rl_service.rollout.evaluation import evaluate, num_evaluation_envs, with_time_limit

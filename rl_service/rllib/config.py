@@ -20,10 +20,10 @@ from rl_service.envs.make import probe_spaces
 from rl_service.envs.settings import EnvSettings
 from rl_service.envs.spaces import Spaces
 from rl_service.errors import InputError, suggest
+from rl_service.ray_internals import has_connector, leave_syncing_to_us
 from rl_service.rewards.registry import RewardSections, resolve_rewards
 from rl_service.rllib.algorithm import ArrayAlgorithm
 from rl_service.rllib.episodes import spaces_after_connectors
-from rl_service.rllib.internals import has_connector, leave_syncing_to_us
 from rl_service.rllib.refusals import refuse_ignored
 from rl_service.rllib.runner import ArrayEnvRunner
 from rl_service.settings import first_fault

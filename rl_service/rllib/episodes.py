@@ -18,7 +18,7 @@ from rl_service.envs.serial import SerialBatch
 from rl_service.envs.settings import EnvSettings
 from rl_service.envs.spaces import Arrays, Spaces
 from rl_service.errors import InputError
-from rl_service.rllib.internals import has_connector
+from rl_service.ray_internals import has_connector
 
 _EVENTS = ("environment_created", "episode_created", "episode_start", "episode_step", "episode_end", "sample_end")
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from rl_service.errors import InputError, suggest
-from rl_service.rllib.internals import RENAMED
+from rl_service.ray_internals import RENAMED
 
 # Read by our classes, or by the parts of RLlib that we leave as they are.
 _HONOURED = """

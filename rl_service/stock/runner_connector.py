@@ -12,7 +12,8 @@ from ray.rllib.core.columns import Columns as StockColumns
 from rl_service.core.columns import join_columns, map_columns, select
 from rl_service.core.death import is_success
 from rl_service.core.fragment import Steps
-from rl_service.envs.info import episode_metrics, info_rows
+from rl_service.envs.faults import Watch
+from rl_service.envs.info import info_rows
 from rl_service.errors import InputError
 from rl_service.networks.inputs import Tensors
 from rl_service.rewards.mixer import extend_sums
@@ -91,7 +92,7 @@ class RunRewards(ConnectorV2):
 
     def _has_died(self, env: int, episode: Any) -> bool:
         ongoing, reward, info = self.ongoing[env], float(episode.get_rewards(-1)), episode.get_infos(-1)
-        failed = episode.is_terminated and not is_success(episode_metrics(info), reward, ongoing.best_reward)
+        failed = episode.is_terminated and not is_success(Watch({}, 1).metrics(0, info), reward, ongoing.best_reward)
         ongoing.best_reward = max(ongoing.best_reward, reward)
         return bool(failed or info.get("died"))
 
