@@ -73,6 +73,7 @@ def test_info_reaches_rewards():
     ("settings", "words"),
     [
         ({"id": "MyWayHome-v1"}, "pays no reward"),
+        ({"id": "MiniGrid-MultiRoom-N6-v0"}, "cut off the goal"),
         ({"id": "CartPol-v1"}, "Did you mean 'CartPole-v1'"),
         ({"id": "CartPole-v1", "kwargs": {"gravity": 1}}, "takes no such setting"),
     ],

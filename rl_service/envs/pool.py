@@ -17,6 +17,10 @@ _NOT_OFFERED = {
     "vizdoom": "EnvPool's ViZDoom pays no reward for reaching a goal. Remove env.backend.",
     "atari": "Atari already runs on ale-py's native vector env. Remove env.backend, and use an id like ALE/Pong-v5.",
 }
+_UNLIKE_THE_ORIGINAL = {
+    "MiniGrid-MultiRoom": "lets rooms overlap, so that walls often cut off the goal",
+    "MiniGrid-ObstructedMaze": "has other objects and colours than MiniGrid's own",
+}
 _OURS_TO_SET = {"num_envs", "batch_size", "num_threads", "seed", "env_seed", "render_mode", "gym_reset_return_info"}
 _NO_LIMIT = 2**31 - 1
 
@@ -38,6 +42,9 @@ def find_task(env_id: str) -> tuple[str, str]:
     if family not in _FAMILIES:
         others = "envpool runs only MiniGrid, classic control, Box2D, MuJoCo, DeepMind Control and Procgen tasks"
         raise SettingError("env.backend", _NOT_OFFERED.get(family, others))
+    for prefix, fault in _UNLIKE_THE_ORIGINAL.items():
+        if name.startswith(prefix):
+            raise SettingError("env.backend", f"EnvPool's {name} {fault}. Remove env.backend.")
     return name, family
 
 
