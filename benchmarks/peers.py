@@ -62,6 +62,11 @@ def baselines_model(library: Any, workload: Workload) -> Any:
     if name == "dqn":
         options |= dict.fromkeys(("exploration_initial_eps", "exploration_final_eps"), settings["epsilon"])
         options |= {"target_update_interval": settings["target_network_update_freq"]}
+    if "recurrent" in settings:
+        # One cell for the actor and the critic, as in ours.
+        cell = {"lstm_hidden_size": settings["recurrent_size"], "shared_lstm": True, "enable_critic_lstm": False}
+        options["policy_kwargs"] |= cell
+        return library.RecurrentPPO("MlpLstmPolicy", envs, **options)
     return getattr(library, name.upper())(policy, envs, **options)
 
 
@@ -75,7 +80,8 @@ def sb3(workload: Workload) -> Peer:
     import stable_baselines3
 
     name = workload.algorithm["name"]
-    model = baselines_model(sb3_contrib if name == "trpo" else stable_baselines3, workload)
+    is_contributed = name == "trpo" or "recurrent" in workload.algorithm
+    model = baselines_model(sb3_contrib if is_contributed else stable_baselines3, workload)
     optimizer = model.critic.optimizer if name == "sac" else model.policy.optimizer
     trained = [parameter for key, parameter in model.policy.named_parameters() if "target" not in key]
     return Peer(baselines_trainer(model, workload), lambda: adam_steps(optimizer), count(trained))

@@ -25,6 +25,10 @@ def _ppo(workload: Workload) -> Any:
     settings = workload.algorithm
     model = {"fcnet_hiddens": settings["hiddens"], "vf_share_layers": False}
     model["free_log_std"] = isinstance(gym.make(workload.env).action_space, gym.spaces.Box)
+    if "recurrent" in settings:
+        model = {"use_lstm": True, "lstm_cell_size": settings["recurrent_size"], "max_seq_len": settings["max_seq_len"]}
+        # Its cell needs a layer before it, which is kept as narrow as our cell's input.
+        model |= {"fcnet_hiddens": [6], "head_fcnet_hiddens": settings["hiddens"], "vf_share_layers": True}
     config = PPOConfig().training(
         lr=settings["lr"],
         train_batch_size_per_learner=settings["train_batch_size"],

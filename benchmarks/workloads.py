@@ -69,6 +69,14 @@ WORKLOADS = {
         our_variants=_BFLOAT16,
     ),
     "trpo_cheetah": Workload("HalfCheetah-v5", _PPO | {"name": "trpo", "lr": 1e-3}, 8, 81_920, 81_920, ("sb3",)),
+    "ppo_lstm_cartpole": Workload(
+        "CartPole-v1",
+        _PPO | {"recurrent": "lstm", "recurrent_size": 128, "max_seq_len": 32},
+        64,
+        81_920,
+        81_920,
+        peers=("sb3", "rllib"),
+    ),
     "ppo_icm_cartpole": Workload(
         "CartPole-v1",
         _PPO,
@@ -76,6 +84,6 @@ WORKLOADS = {
         49_152,
         49_152,
         peers=("rllib",),
-        rewards={"task": {}, "icm": {"feature_size": 288, "hiddens": [256]}},
+        rewards={"task": {}, "icm": {"feature_size": 288, "hiddens": [256], "normalize": "none"}},
     ),
 }

@@ -152,7 +152,9 @@ def test_updates_per_env_step_holds_for_any_number_of_envs(num_envs, ratio):
         assert run.updates == int((run.env_steps - 200) * ratio)
 
 
-@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize(
+    "name", ["ppo", "dqn", "sac", *(pytest.param(n, marks=pytest.mark.slow) for n in ("trpo", "fhq"))]
+)
 @pytest.mark.parametrize("reward", [*BUILT_IN, "vae"])
 @pytest.mark.parametrize("keys", [["speed"], ["picture", "room"]], ids=["vector", "image"])
 def test_every_reward_trains_with_every_algorithm(name, reward, keys):
@@ -164,12 +166,13 @@ def test_every_reward_trains_with_every_algorithm(name, reward, keys):
         changed = {key for key, weight in run.get_weights().items() if not weight.equal(before[key])}
     assert np.isfinite(metrics[f"reward/{next(iter(rewards))}"])
     assert any(key.startswith(("actor.", "q.")) for key in changed)
-    assert any(key.startswith("rewards.members.") for key in changed) == (reward not in ("task", "smirl"))
+    learns_nothing = reward in ("task", "smirl") or (reward == "episodic_count" and "picture" in keys)
+    assert any(key.startswith("rewards.members.") for key in changed) != learns_nothing
     assert not any("reward_rnd.target" in key and "moments" not in key for key in changed)
 
 
 @pytest.mark.parametrize("name", QUICK)
-@pytest.mark.parametrize("reward", ["smirl", "icm", "rnd", "count", "diayn"])
+@pytest.mark.parametrize("reward", ["smirl", "icm", "rnd", "count", "diayn", "noveld", "e3b"])
 def test_every_reward_is_what_every_algorithm_is_paid(name, reward):
     """With no discount, the target of each step is its reward, which here is three times the raw one."""
     algorithm = QUICK[name] | {"gamma": 0} | ({"rollout_fragment_length": 29} if "hiddens" in QUICK[name] else {})
@@ -179,7 +182,7 @@ def test_every_reward_is_what_every_algorithm_is_paid(name, reward):
         if "hiddens" in QUICK[name]:
             windows = learner.replay.sample(50, 1, np.random.default_rng(0))
             paid, starts = learner.prepare_batch(windows).reward.view(50, -1)[:, -1], windows.positions[:, 0]
-            if reward == "smirl":
+            if reward in ("smirl", "e3b"):
                 raw = torch.from_numpy(learner.replay.stored.rewards[starts])
             else:
                 raw = learner.rewards.score(learner.read_steps(starts, windows.positions[:, 1]))

@@ -21,8 +21,8 @@ stop: {env_steps: 3.9e5}
 seeds: 5
 variants:
   icm: {rewards: {task: {}, icm: {feature_size: 32, hiddens: [64], normalize: scale, weight: 0.1, detach_features: true}}}
-  rnd: {rewards: {task: {}, rnd: {feature_size: 32, hiddens: [64, 64], weight: 0.1}}}
-  count: {rewards: {task: {}, count: {weight: 0.1}}}
+  rnd: {rewards: {task: {}, rnd: {feature_size: 32, hiddens: [64, 64], normalize: scale, weight: 0.1}}}
+  count: {rewards: {task: {}, count: {normalize: none, weight: 0.1}}}
   none: {}
 claims:
   - {metric: eval/task_return, variant: icm, above: 1, seeds: 4, by_env_steps: 3.9e5}

@@ -33,4 +33,4 @@ profiles:
     stop: {env_steps: 2e6}
     variants:
       icm: {rewards: {task: {}, icm: {weight: 0.1, feature_size: 32, hiddens: [64], normalize: scale}}}
-      rnd: {rewards: {task: {}, rnd: {weight: 0.1}}}
+      rnd: {rewards: {task: {}, rnd: {weight: 0.1, normalize: scale}}}

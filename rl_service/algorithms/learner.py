@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, ClassVar, TypedDict
 
 import numpy as np
@@ -93,7 +94,9 @@ class ArrayLearner[S: AlgorithmSettings, A: Agent[Any], B: Batch](WithoutDDP, To
         for optimizer in self.optimizers.values():
             optimizer.follow_schedule(env_steps)
         steps = fragment.flat(self.device)
+        self.rewards.mixer.follow_schedules(env_steps)
         self.rewards.mixer.update(fragment.rewards)
+        self._log_shares(steps.rewards)
         self.rewards.update_statistics(steps)
         self.learn(fragment, steps, env_steps)
         # Last, so that an on-policy loss sees its batch exactly as the acting policy did.
@@ -138,6 +141,14 @@ class ArrayLearner[S: AlgorithmSettings, A: Agent[Any], B: Batch](WithoutDDP, To
         """Values are averaged once per call of `update`, so that no update waits for its device."""
         self._latest[name] = value.detach()
         return value
+
+    def _log_shares(self, raw: Tensor) -> None:
+        """Of all that the agent is paid, gains and losses alike."""
+        paid = [bool(reward.settings.weight) for reward in self.rewards.by_name.values()]
+        if sum(paid) > 1:
+            amounts = self.rewards.mixer(raw).abs().sum(0)
+            shares = zip(self.rewards.by_name, amounts / amounts.sum().clamp(min=1e-30), strict=True)
+            self._keep({f"share/{name}": share for name, share in compress(shares, paid)})
 
     def _take_latest(self) -> Tensors:
         latest, self._latest = self._latest, {}

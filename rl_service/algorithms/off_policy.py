@@ -58,7 +58,7 @@ class ReplayLearner[S: ReplaySettings, A: NetworkAgent[Any]](ArrayLearner[S, A, 
         )
         self.batch_size = settings.train_batch_size // shards
         self.rescored = [
-            name for name, reward in self.rewards.by_name.items() if reward.rescored and reward.settings.weight
+            name for name, reward in self.rewards.by_name.items() if reward.rescored and self.rewards.counts(name)
         ]
         rows = self.batch_size * (settings.n_step if self.rescored else 1)
         self.updates_at_once = max(1, _BYTES_AT_ONCE // (sum(part.blank(1).nbytes for part in parts) * rows))

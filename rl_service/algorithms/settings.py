@@ -142,8 +142,8 @@ class OnPolicySettings(NetworkSettings):
 class PPOSettings(OnPolicySettings):
     clip_param: Positive = 0.2
     """How far the ratio of new to old probabilities may move from 1."""
-    entropy_coeff: NonNegative = 0.0
-    """The weight of the entropy bonus."""
+    entropy_coeff: Annotated[Schedule, schedule_of(NonNegative)] = 0.0
+    """The weight of the entropy bonus: a number, or a schedule of [env steps, value] points."""
     vf_loss_coeff: Positive = 0.5
     """The weight of the value loss."""
 

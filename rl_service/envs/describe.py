@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from rl_service.envs.build import Env, is_instance
+from rl_service.envs.goals import goal_of
 from rl_service.envs.masks import find_mask
 from rl_service.envs.reading import describe_parts, entries_of, is_text
 from rl_service.envs.settings import EnvSettings
@@ -24,7 +25,7 @@ def describe(env: Env, settings: EnvSettings) -> Spaces:
     is_ours = not settings.wrappers and str(getattr(env.unwrapped.spec, "entry_point", "")).startswith("rl_service.")
     mask = find_mask(env) if settings.action_mask and not is_ours else None
     limit, noop = _attribute(env, "_max_episode_steps"), _attribute(env, "noop_action")
-    return Spaces(parts, env.action_space, limit, noop, mask, texts)
+    return Spaces(parts, env.action_space, limit, noop, mask, texts, goal_of(settings.id))
 
 
 def holds_minigrid_codes(env: Env, settings: EnvSettings) -> bool:

@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from rl_service.envs.actions import ActionLayout
+from rl_service.envs.goals import Goal
 from rl_service.envs.leaves import Route
 from rl_service.envs.masks import Mask
 
@@ -101,6 +102,7 @@ class Spaces:
     mask: Mask | None = None
     texts: tuple[str, ...] = ()
     """The entries that are left out because they are text."""
+    goal: Goal | None = None
 
     @functools.cached_property
     def action_layout(self) -> ActionLayout:

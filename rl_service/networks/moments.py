@@ -18,6 +18,15 @@ def mean_across_learners(tensor: Tensor) -> Tensor:
     return sum_across_learners(tensor).div_(num_learners()) if num_learners() > 1 else tensor
 
 
+def gather_across_learners(rows: Tensor) -> Tensor:
+    """Every Learner's rows, of which each must have as many."""
+    if num_learners() == 1:
+        return rows
+    pieces = [torch.empty_like(rows) for _ in range(num_learners())]
+    dist.all_gather(pieces, rows.contiguous())
+    return torch.cat(pieces)
+
+
 def any_learner(flag: bool, device: torch.device) -> bool:
     return flag if num_learners() == 1 else bool(sum_across_learners(torch.tensor(float(flag), device=device)))
 

@@ -15,17 +15,20 @@ from rl_service.envs.spaces import Spaces
 from rl_service.networks.actions import actions_for
 from rl_service.networks.inputs import Flatten, Tensors
 from rl_service.rewards.view import View
-from rl_service.settings import Number, Positive, Settings, Whole
+from rl_service.settings import Number, Positive, Schedule, Settings, Whole, schedule_of
 
-Normalize = Literal["none", "scale", "standardize"]
+Normalize = Literal["none", "scale", "standardize", "balance"]
 TRAINING_SETTINGS = ["lr", "batch_share"]
 
 
 class RewardSettings(Settings):
-    weight: Number = 1.0
-    """The agent gets weight x the normalised reward. At 0 the reward is still computed and logged."""
+    weight: Annotated[Schedule, schedule_of(Number)] = 1.0
+    """Multiplies the normalised reward: a number, or a schedule. At 0 the reward is still computed and logged."""
     normalize: Normalize = "none"
-    """`scale` divides by the deviation of the discounted sum; `standardize` uses mean and deviation."""
+    """`scale` divides by the deviation of the discounted sum; `standardize` uses mean and deviation.
+    `balance`, the default for a bonus and the task together, puts both on one scale."""
+    times: str | None = None
+    """Another reward, which multiplies this one before it is normalised."""
     clip: Positive | None = None
     """Bounds the normalised reward to plus or minus this."""
     features: Annotated[list[Whole] | list[str], Field(min_length=1)] | None = None
@@ -49,7 +52,10 @@ class Transitions(Columns):
     died: Tensor
     """True where the episode terminated with no success, or the game restarted within it."""
     state: Tensor
-    """This reward's per-episode state before the step. It has no columns if the reward keeps none."""
+    """This reward's per-episode state before the step. It has no columns if the reward keeps none.
+
+    For a reward with `recall`, it is one column, of what that gave.
+    """
     info: Tensors = field(default_factory=dict)
     """The entries of the step's `info` that the reward names in `info_keys`."""
 
@@ -120,12 +126,23 @@ class Reward(nn.Module):
         """The [batch, width] floats that are added to the policy's input."""
         return state
 
+    def new_memory(self, num_envs: int) -> Any:
+        """What `recall` keeps about the episodes of some envs. It serves where a state would be too large."""
+
+    def recall(self, memory: Any, batch: Transitions, first: Tensor) -> Tensor:
+        """One number for each step, from the earlier steps of its episode. It is stored, and comes back as `state`.
+
+        This runs once on each step, and updates `memory` in place. `first` is [time, env] and marks the first steps of
+        episodes. The batch holds the same steps, time by time.
+        """
+        raise NotImplementedError
+
     def states_to_try(self, at_start: bool) -> Tensor | None:
         """States to play episodes from: for `choose_start` before training, else for `diagnose` in evaluation."""
         return None
 
-    def choose_start(self, episodes: list[Transitions]) -> None:
-        """May store in a buffer what those episodes show."""
+    def choose_start(self, episodes: list[Transitions]) -> dict[str, float] | None:
+        """May store in a buffer what those episodes show, and return metrics that every evaluation repeats."""
 
     def diagnose(self, episodes: list[Transitions]) -> Diagnosis:
         return Diagnosis({})
@@ -133,3 +150,7 @@ class Reward(nn.Module):
     def picture(self, state: Tensor) -> np.ndarray | None:
         """One env's state in the shape of an observation, to show beside the frames of a video."""
         return None
+
+
+class Bonus(Reward):
+    """A reward for exploring. Beside `task`, it is balanced against that unless its `normalize` is given."""

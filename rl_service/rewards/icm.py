@@ -7,12 +7,11 @@ from pydantic import model_validator
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from rl_service.networks.actions import Actions, Choices, Hybrid
-from rl_service.networks.distributions import Categorical
+from rl_service.networks.dynamics import InverseLoss, both_ends
 from rl_service.networks.encoder import Encoder
 from rl_service.networks.inputs import Inputs
 from rl_service.networks.perceptron import Perceptron
-from rl_service.rewards.base import Reward, RewardSettings, Transitions
+from rl_service.rewards.base import Bonus, RewardSettings, Transitions
 from rl_service.settings import Count, NonNegative, Share
 
 _INITIAL_GAIN = 0.1
@@ -23,29 +22,31 @@ class ICMSettings(RewardSettings):
     """Scales the reward: eta / 2 x the summed squared error of the predicted features."""
     beta: Share = 0.2
     """The loss is (1 - beta) x the inverse model's + beta x the forward model's."""
-    feature_size: Count = 288
-    """The width of the features. Convolutions that give just this many are used as they are."""
-    hiddens: list[Count] = [256]  # noqa: RUF012
-    """The hidden layers of the inverse model, of the forward model, and of a dense encoder."""
+    feature_size: Count | None = None
+    """By default 288 with images, else 32. Convolutions that give just this many features are used as they are."""
+    hiddens: list[Count] | None = None
+    """Of the inverse model, the forward model and a dense encoder. By default [256] with images, else [64]."""
     detach_features: bool = False
     """Lets only the inverse model train the encoder. The authors let both models do so."""
 
     @model_validator(mode="after")
     def _check_eta(self) -> Self:
         if self.normalize != "none":
-            self.refuse_unused(["eta"], "on a normalised reward. Use weight.")
+            self.refuse_unused(["eta"], "on a normalised reward. Use weight, or set normalize to none.")
         return self
 
 
-class ICM(Reward):
+class ICM(Bonus):
     Settings = ICMSettings
     settings: ICMSettings
     recordable = True
-    version = 2
+    version = 3
 
     def setup(self) -> None:
-        size, hiddens = self.settings.feature_size, self.settings.hiddens
         self.inputs = Inputs(self.spaces.parts, normalize=True)
+        size, hiddens = (288, [256]) if self.inputs.images else (32, [64])
+        size = self.settings.feature_size or size
+        hiddens = hiddens if self.settings.hiddens is None else self.settings.hiddens
         self.encoder = Encoder(self.inputs, torch.nn.ELU, standardize=True)
         convolutions_suffice = not self.inputs.width and self.encoder.width == size
         self.projection = (
@@ -53,8 +54,7 @@ class ICM(Reward):
         )
         self.inverse_model = Perceptron([2 * size, *hiddens, self.actions.width])
         self.forward_model = Perceptron([size + self.actions.width, *hiddens, size])
-        choices = self.actions.choices if isinstance(self.actions, Hybrid) else self.actions
-        self.choices = Categorical(choices) if isinstance(choices, Choices) else None
+        self.inverse_loss = InverseLoss(self.actions)
         if self.inputs.images:
             # The forward loss is least for constant features. If it starts large, it flattens them for good.
             _shrink_output(self.encoder if convolutions_suffice else self.projection)
@@ -67,7 +67,7 @@ class ICM(Reward):
     def loss(self, batch: Transitions) -> Tensor:
         features, next_features = self._embed(batch)
         guess = self.inverse_model(torch.cat([features, next_features], 1))
-        inverse_loss = self._inverse_loss(self.actions, guess, batch.actions)
+        inverse_loss = self.inverse_loss(guess, batch.actions)
         if self.settings.detach_features:
             features, next_features = features.detach(), next_features.detach()
         forward_loss = self._forward_errors(features, batch.actions, next_features).mean()
@@ -78,17 +78,7 @@ class ICM(Reward):
 
     def _embed(self, batch: Transitions) -> tuple[Tensor, ...]:
         """phi(s) and phi(s'), in one pass."""
-        both = {name: torch.cat([x, batch.next_obs[name]]) for name, x in batch.obs.items()}
-        return self.projection(self.encoder(self.inputs(both))).chunk(2)
-
-    def _inverse_loss(self, kind: Actions, guess: Tensor, actions: Tensor) -> Tensor:
-        """Cross-entropy for choices, and the squared error for amounts."""
-        if isinstance(kind, Hybrid):
-            (logits, means), (chosen, amounts) = kind.split_outputs(guess), kind.split_actions(actions)
-            return self._inverse_loss(kind.choices, logits, chosen) + self._inverse_loss(kind.amounts, means, amounts)
-        if isinstance(kind, Choices) and self.choices:
-            return -self.choices.log_probability(self.choices.parameters_of(guess), actions).mean()
-        return mse_loss(guess, kind.encode(actions))
+        return self.projection(self.encoder(self.inputs(both_ends(batch.obs, batch.next_obs)))).chunk(2)
 
     def _forward_errors(self, features: Tensor, actions: Tensor, next_features: Tensor) -> Tensor:
         predicted = self.forward_model(torch.cat([features, self.actions.encode(actions)], 1))

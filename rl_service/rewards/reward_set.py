@@ -30,11 +30,12 @@ class RewardSet(nn.Module):
         self.by_name = {metric_name(ref): _build(ref, section, spaces) for ref, section in sections.items()}
         # Prefixed, because a module cannot have a child named after one of its methods, such as `train`.
         self.members = nn.ModuleDict({f"reward_{name}": reward for name, reward in self.by_name.items()})
-        self.mixer = Mixer(list(self.by_name.values()))
+        self.mixer = Mixer(self.by_name)
         self.trained = {name: r for name, r in self.by_name.items() if trainable_parameters(r)}
         self.keeping_statistics = dict(self._overriding("update_statistics"))
 
         self.stateful = dict(self._overriding("begin"))
+        self.recalling = dict(self._overriding("recall"))
         self.stacks = {name: part.frames for name, part in spaces.parts.items() if part.frames > 1}
         self.info_keys = self._gather_info_keys()
         self.may_record = all(may_record(type(reward)) for reward in self.trained.values())
@@ -50,6 +51,8 @@ class RewardSet(nn.Module):
         self.policy_parts = spaces.parts | added
         for name, reward in self.by_name.items():
             self._refuse_idle_settings(name, reward)
+        for name in self.stateful.keys() & self.recalling.keys():
+            raise InputError(f"{self.references[name]} has both begin() and recall(), and a step has one state")
 
     def begin(self, obs: Tensors, generator: torch.Generator) -> dict[str, Any]:
         return {name: reward.begin(reward.view(obs), generator) for name, reward in self.stateful.items()}
@@ -63,10 +66,25 @@ class RewardSet(nn.Module):
     def transitions(self, name: str, steps: Steps[Tensor]) -> Transitions:
         """What one reward may see of a flat batch of steps."""
         reward = self.by_name[name]
-        state = steps.states[name] if name in self.stateful else steps.task_reward[:, None][:, :0]
+        state = steps.states[name] if name in steps.states else steps.task_reward[:, None][:, :0]
         obs, next_obs = reward.view(steps.obs), reward.view(steps.next_obs)
         info = {key: steps.info[key] for key in reward.info_keys}
         return Transitions(obs, steps.actions, next_obs, steps.task_reward, steps.died, state, info)
+
+    def new_memories(self, num_envs: int) -> dict[str, Any]:
+        return {name: reward.new_memory(num_envs) for name, reward in self.recalling.items()}
+
+    def recall(self, memories: dict[str, Any], steps: Steps[Tensor], first: Tensor) -> Tensors:
+        """What to add to the `states` of consecutive steps. `first` is [time, env], and marks where episodes begin."""
+        return {
+            name: reward.recall(memories[name], self.transitions(name, steps), first).reshape(first.numel(), 1).float()
+            for name, reward in self.recalling.items()
+        }
+
+    def counts(self, name: str) -> bool:
+        """Whether the reward is paid, or multiplies one that is."""
+        paid = [(other, r.settings.times or "") for other, r in self.by_name.items() if r.settings.weight]
+        return any(name in (other, metric_name(times)) for other, times in paid)
 
     def score_one(self, name: str, steps: Steps[Tensor]) -> Tensor:
         rewards = self.by_name[name](self.transitions(name, steps))

@@ -61,5 +61,6 @@ def _play(rewards: RewardSet, info: dict[str, Any], level: int) -> Steps[Tensor]
             raise InputError(f"{rewards.references[name]}: begin() and advance() must return [batch, width]")
     named = {key: torch.from_numpy(x) for key, x in info_rows(rewards.info_keys, [info] * _ROWS).items()}
     steps = Steps(obs, actions.choose(actions.noise((_ROWS,), generator)), obs, died.float(), died, states, named)
+    steps.states |= rewards.recall(rewards.new_memories(_ROWS), steps, ~died[None])
     rewards.score(steps)
     return steps

@@ -23,6 +23,7 @@ from rl_service.networks.inputs import Tensors
 from rl_service.ray_internals import AlgorithmHooks, WithoutLogFolder
 from rl_service.rllib.sampler import Sampler
 from rl_service.rollout.collector import Rollout
+from rl_service.rollout.coverage import Coverage
 from rl_service.rollout.evaluation import evaluate, num_evaluation_envs, with_time_limit
 from rl_service.rollout.process import prepare_process
 from rl_service.rollout.tally import mean_by_name, summarize_episodes
@@ -71,6 +72,7 @@ class ArrayAlgorithm(ServiceAlgorithm):
         self._rounds: list[dict[str, float]] = []
         self._episodes: list[dict[str, float]] = []
         self._recent: deque[dict[str, float]] = deque(maxlen=config.metrics_num_episodes_for_smoothing)
+        self.coverage: Coverage | None = Coverage(self.env_runner.module.spaces, self.resources.num_envs)
         # In one process and on one device, the runner acts with the Learner's own weights, uncopied.
         self.shares_module = self.learner_group.is_local and not config.num_gpus_per_learner
         if self.shares_module:
@@ -119,6 +121,8 @@ class ArrayAlgorithm(ServiceAlgorithm):
             length = min(length, math.ceil((env_steps - self.env_steps) / num_envs))
         started = time.perf_counter()
         fragment, episodes = self.sample(length)
+        if self.coverage:
+            self.coverage.add(fragment, self.env_steps)
         self.env_steps += length * num_envs
         sampled = time.perf_counter()
         learned = self._learn(fragment)
@@ -136,6 +140,7 @@ class ArrayAlgorithm(ServiceAlgorithm):
         """Means since the last call, and totals of updates and time."""
         seconds = self.seconds["sample"] + self.seconds["learn"]
         metrics = mean_by_name(self._rounds) | summarize_episodes("episode", self._episodes)
+        metrics |= self.coverage.take_metrics() if self.coverage else {}
         metrics |= {f"perf/{stage}_s": s for stage, s in self.seconds.items()} | {"perf/updates": self.updates}
         if seconds > self._logged_seconds:
             metrics["perf/env_steps_per_s"] = (self.env_steps - self._logged_steps) / (seconds - self._logged_seconds)
@@ -181,11 +186,17 @@ class ArrayAlgorithm(ServiceAlgorithm):
     def get_state(self, components: Any = None, **kwargs: Any) -> dict[str, Any]:
         state = super().get_state() | {"env_steps": self.env_steps, "seconds": dict(self.seconds)}
         state |= {COMPONENT_ENV_TO_MODULE_CONNECTOR: self.env_runner.connector_state}
+        state["coverage"] = self.coverage and self.coverage.get_state()
         return state | {"learners": self.call_learners(lambda learner: learner.get_state())}
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         self.env_steps, self.seconds = state["env_steps"], defaultdict(float, state["seconds"])
+        if self.coverage and state.get("coverage"):
+            self.coverage.set_state(state["coverage"])
+        else:
+            # A checkpoint of format 1 does not say what was seen before it.
+            self.coverage = None
         shards = state["learners"]
         if self.learner_group.is_local:
             self.call_learners(lambda learner: learner.set_state(shards[0]))

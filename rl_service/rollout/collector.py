@@ -15,7 +15,7 @@ from rl_service.envs.step import Ending, EnvBatch, Step
 from rl_service.networks.inputs import Tensors
 from rl_service.rollout.agent import Agent, Decision
 from rl_service.rollout.carry import Carry
-from rl_service.rollout.connectors import ScoreRewards
+from rl_service.rollout.connectors import RecallEpisodes, ScoreRewards
 from rl_service.rollout.player import Player
 from rl_service.rollout.tally import Episode, Tally
 from rl_service.seeding import derive_seed
@@ -32,8 +32,8 @@ class Collector:
     def __init__(self, agent: Agent[Any], envs: EnvBatch, seed: int, first_states: Tensors | None = None) -> None:
         """Starts the episodes. `first_states` replaces, by reward, the states with which the first envs begin."""
         self.agent, self.envs = agent, envs
-        self.player, self.tally = Player(agent, seed), Tally(envs.num_envs)
-        self.pipeline = ConnectorPipelineV2(connectors=[ScoreRewards()])
+        self.player, self.tally = Player(agent, seed), Tally(envs.num_envs, agent.spaces.goal)
+        self.pipeline = ConnectorPipelineV2(connectors=[RecallEpisodes(), ScoreRewards()])
         envs.info_keys = agent.rewards.info_keys
         self.player.begin(envs.reset(derive_seed(seed, "envs")), first_states)
 
@@ -80,7 +80,9 @@ class Collector:
             episode_step=count.episode_step,
             log_prob=self._log_prob(decisions, actions, carry.obs.get(MASK)) if self.agent.keeps_log_prob else None,
         )
-        scored = self.pipeline(rl_module=self.agent, batch={"steps": fragment.flat().steps()}, episodes=[])
+        stretch = {"steps": fragment.flat().steps(), "first": torch.from_numpy(count.episode_step == 0)}
+        scored = self.pipeline(rl_module=self.agent, batch=stretch, episodes=[])
+        fragment.states = {n: x.unflatten(0, task_reward.shape).numpy() for n, x in scored["steps"].states.items()}
         fragment.rewards = scored["rewards"].numpy().reshape(*task_reward.shape, -1)
         return Rollout(fragment, count.episodes)
 

@@ -6,7 +6,7 @@ import torch
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from torch import Tensor
 
-from rl_service.core.columns import split_rows
+from rl_service.core.columns import join_columns, split_rows
 from rl_service.core.fragment import Steps
 from rl_service.networks.inputs import Tensors
 from rl_service.rewards.reward_set import RewardSet
@@ -37,13 +37,39 @@ class RememberEpisode(ConnectorV2):
         return {"carry": Carry.begin(rl_module.rewards, **batch)}
 
 
-class ScoreRewards(ConnectorV2):
-    """Runs on flat `steps`, and gives their `rewards`, one raw column for each."""
+class Stretch(TypedDict):
+    steps: Steps[Tensor]
+    """Consecutive steps of some envs, time by time."""
+    first: Tensor
+    """[time, env]: where episodes begin."""
+    rewards: NotRequired[Tensor]
 
-    def __call__(self, *, rl_module: Any, batch: dict[str, Steps[Tensor]], **kwargs: Any) -> Tensors:
+
+class RecallEpisodes(ConnectorV2):
+    """Adds to the steps' `states` what rewards recall of their episodes. It serves one set of envs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.memories: dict[str, Any] = {}
+
+    def __call__(self, *, rl_module: Any, batch: Stretch, **kwargs: Any) -> Stretch:
+        rewards: RewardSet = rl_module.rewards
+        if rewards.recalling:
+            steps, first = batch["steps"], batch["first"]
+            self.memories = self.memories or rewards.new_memories(first.shape[1])
+            times = max(1, _ROWS_SCORED_AT_ONCE // first.shape[1])
+            pieces = zip(split_rows(steps, times * first.shape[1]), first.split(times), strict=True)
+            steps.states |= join_columns(torch.cat, [rewards.recall(self.memories, *piece) for piece in pieces])
+        return batch
+
+
+class ScoreRewards(ConnectorV2):
+    """Gives the steps' `rewards`, one raw column for each."""
+
+    def __call__(self, *, rl_module: Any, batch: Stretch, **kwargs: Any) -> Stretch:
         rewards: RewardSet = rl_module.rewards
         scores = torch.cat([rewards.score(piece) for piece in split_rows(batch["steps"], _ROWS_SCORED_AT_ONCE)])
         for name, finite in zip(rewards.by_name, scores.isfinite().all(0), strict=True):
             if not finite:
                 raise FloatingPointError(f"the reward '{name}' is NaN or infinite")
-        return {"rewards": scores}
+        return batch | {"rewards": scores}

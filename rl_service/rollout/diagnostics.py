@@ -42,9 +42,12 @@ def diagnose(
 
 
 @torch.no_grad()
-def choose_starts(agent: Agent[Any], envs: EnvBatch, seed: int) -> None:
-    """Before training, lets rewards settle on a state, such as the best skill."""
+def choose_starts(agent: Agent[Any], envs: EnvBatch, seed: int) -> dict[str, float]:
+    """Before training, lets rewards settle on a state, such as the best skill. Returns what they say of it."""
+    metrics = {}
     for name, reward in agent.rewards.by_name.items():
         if (states := reward.states_to_try(at_start=True)) is not None:
             states = states.repeat(_EPISODES_TO_CHOOSE_BY, 1)
-            reward.choose_start(play_states(agent, envs, name, states, seed, explore=False))
+            found = reward.choose_start(play_states(agent, envs, name, states, seed, explore=False)) or {}
+            metrics |= {f"{name}/{metric}": value for metric, value in found.items()}
+    return metrics

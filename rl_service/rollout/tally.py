@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rl_service.core.death import is_success
+from rl_service.envs.goals import Goal
 from rl_service.envs.step import Ending
 
 
@@ -28,7 +29,8 @@ class Count(NamedTuple):
 
 
 class Tally:
-    def __init__(self, num_envs: int) -> None:
+    def __init__(self, num_envs: int, goal: Goal | None = None) -> None:
+        self.goal = goal
         self.returns, self.best_rewards = np.zeros(num_envs), np.full(num_envs, -np.inf)
         self.lengths = np.zeros(num_envs, np.int32)
 
@@ -43,13 +45,14 @@ class Tally:
                 *earlier, last = task_reward[starts[env] : t + 1, env].tolist()
                 figures = {"task_return": float(self.returns[env]) + sum(earlier, last)}
                 figures["length"] = float(episode_step[t, env] + 1)
-                count.episodes.append(Episode(env, ending.metrics[i] | figures))
+                metrics = ending.metrics[i] | figures
+                if self.goal:
+                    metrics.setdefault("success", float(ending.terminated[i] and (self.goal == "ends" or last > 0)))
+                count.episodes.append(Episode(env, metrics))
                 count.ended[t, env] = True
                 if ending.terminated[i]:
                     count.terminated[t, env] = True
-                    count.failed[t, env] = not is_success(
-                        ending.metrics[i], last, max([self.best_rewards[env], *earlier])
-                    )
+                    count.failed[t, env] = not is_success(metrics, last, max([self.best_rewards[env], *earlier]))
                 self.returns[env], self.best_rewards[env], starts[env] = 0, -np.inf, t + 1
                 episode_step[t + 1 :, env] = times[: len(times) - t - 1]
         goes_on = times[:-1, None] >= starts

@@ -129,9 +129,11 @@ class TrialSettings(Settings):
     def reward_sum(self) -> str:
         terms = []
         for name, section in self.rewards.items():
-            term = metric_name(name)
+            term = " x ".join(map(metric_name, filter(None, (name, section["times"]))))
             term = term if section["normalize"] == "none" else f"{section['normalize']}({term})"
-            terms.append(term if section["weight"] == 1 else f"{section['weight']:g} x {term}")
+            weight = section["weight"]
+            shown = f"({weight[0][1]:g} to {weight[-1][1]:g})" if isinstance(weight, list) else f"{weight:g}"
+            terms.append(term if weight == 1 else f"{shown} x {term}")
         return " + ".join(terms)
 
 

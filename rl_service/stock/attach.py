@@ -115,6 +115,8 @@ def _check_rewards(rewards: RewardSet, uses_replay: bool) -> int:
             raise InputError(f"{name} must see each step once, and RLlib's replay shows steps many times. Use PPO.")
         if uses_replay and reward.max_replay_age:
             raise InputError(f"{name} needs replay of a bounded age, which RLlib's does not offer. Use PPO.")
+        if isinstance(reward.settings.weight, list):
+            raise InputError(f"the weight of {name} is a schedule, which only rl-service's own algorithms follow")
         if reward.states_to_try(at_start=True) is not None:
             raise InputError(f"{name} would have to play episodes before training, which only `rl-service tune` does")
     return added

@@ -39,6 +39,7 @@ class StepRecord(NamedTuple):
 @dataclass
 class _Ongoing:
     carry: Carry
+    memories: dict[str, Any]
     best_reward: float = -np.inf
 
 
@@ -63,7 +64,7 @@ class RunRewards(ConnectorV2):
         if starting := {env: episode for env, episode in enumerate(episodes) if episode.t == 0}:
             start: Any = {"frames": _frames(rl_module, starting), "generator": torch.default_generator}
             carries = self._write_back(starting, self.remember(rl_module=rl_module, batch=start)["carry"])
-            self.ongoing |= {env: _Ongoing(carry) for env, carry in carries.items()}
+            self.ongoing |= {env: _Ongoing(carry, rl_module.rewards.new_memories(1)) for env, carry in carries.items()}
         if stepping := {env: episode for env, episode in enumerate(episodes) if episode.t > 0}:
             for env, carry in self._write_back(stepping, self._step(rl_module, stepping, metrics)).items():
                 self.ongoing[env].carry = carry
@@ -79,16 +80,23 @@ class RunRewards(ConnectorV2):
         task_reward = torch.tensor([float(episode.get_rewards(-1)) for episode in episodes.values()])
         info = info_rows(module.rewards.info_keys, [episode.get_infos(-1) for episode in episodes.values()])
         steps = Steps(before.obs, actions, after.obs, task_reward, died, before.states, _tensors(info))
-        rewards = self.score(rl_module=module, batch={"steps": steps})["rewards"].numpy()
+        if module.rewards.recalling:
+            recalled = [self._recall(module, *pair, select(steps, [i])) for i, pair in enumerate(episodes.items())]
+            steps.states = steps.states | join_columns(torch.cat, recalled)
+        stretch: Any = {"steps": steps}
+        rewards = self.score(rl_module=module, batch=stretch)["rewards"].numpy()
         for i, (env, episode) in enumerate(episodes.items()):
-            self.sums[env] = extend_sums(self.sums.get(env, 0.0), rewards[i])
-            states = {name: state[i].numpy() for name, state in before.states.items()}
+            self.sums[env] = extend_sums(self.sums.get(env, 0.0), module.rewards.mixer.multiplied(rewards[i]))
+            states = {name: state[i].numpy() for name, state in steps.states.items()}
             facts = (states, select(info, i), bool(died[i]), episode.is_terminated)
             episode.get_infos(-1)[INFO_KEY] = StepRecord(episode.t, rewards[i], self.sums[env], *facts)
         for name, mean in zip(module.rewards.by_name, rewards.mean(0).tolist(), strict=True):
             if metrics is not None:
                 metrics.log_value(("reward", name), mean, reduce="mean", window=1000)
         return after
+
+    def _recall(self, module: Any, env: int, episode: Any, step: Steps[torch.Tensor]) -> Tensors:
+        return module.rewards.recall(self.ongoing[env].memories, step, torch.tensor([[episode.t == 1]]))
 
     def _has_died(self, env: int, episode: Any) -> bool:
         ongoing, reward, info = self.ongoing[env], float(episode.get_rewards(-1)), episode.get_infos(-1)

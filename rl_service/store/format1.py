@@ -10,11 +10,21 @@ from typing import Any
 
 from rl_service import plugins
 from rl_service.envs.format1 import as_trained as env_as_trained
-from rl_service.rewards.icm import ICM
+from rl_service.envs.goals import goal_of
 from rl_service.rewards.registry import reward_class
+from rl_service.spec.checks import check_trial
 from rl_service.spec.model import TrialSettings
 from rl_service.spec.recipe import SOURCE, WEIGHTS, Recipe, is_behaviour, settings_entries, with_weights
 from rl_service.spec.trial import Trial
+
+# Format 1 stored every default, so the versions that changed only defaults are still those of its trials.
+_VERSIONS = {"ICM": 3, "RND": 2, "Count": 2}
+_DEFAULTS_THEN: dict[str, dict[str, Any]] = {
+    "task": {"normalize": "none"},
+    "icm": {"normalize": "none", "feature_size": 288, "hiddens": [256]},
+    "rnd": {"normalize": "scale"},
+    "count": {"normalize": "none", "bin_width": 0.1},
+}
 
 
 def migrate(record: dict[str, Any], latest_settings: dict[str, Any], folder_name: str) -> dict[str, Any]:
@@ -38,25 +48,46 @@ def recipe(record: dict[str, Any], files: plugins.Bundle, trial: Trial) -> Recip
     for section in ("env", "rewards"):
         stored = stored | {section: _restored(stored[section], today[section])}
     try:
-        entries = settings_entries(TrialSettings.model_validate(stored))
+        entries = _entries_with_todays_defaults(TrialSettings.model_validate(stored), trial)
     except ValueError:
         return trial.recipe | {"settings": "ones that are no longer valid"}
     if WEIGHTS in trial.recipe and "start_from.run" in entries:
         entries = with_weights(entries, trial.recipe[WEIGHTS])
-    entries |= {e: text for e, text in trial.recipe.items() if e.startswith(("file ", "package ", "missing "))}
+    unrecorded = (e for e in trial.recipe if e.startswith(("file ", "package ", "missing ")) and not is_behaviour(e))
+    entries |= {e: trial.recipe[e] for e in unrecorded}
     # Whole packages were kept then, of which only the imported modules count now.
     counted = (name for name in files if f"file {name}" in entries or not name.endswith(".py"))
     entries |= {f"file {name}": plugins.fingerprint(name, files[name]) for name in counted}
     if trial.source and (stored["start_from"] or {}).get("spec"):
         # Whether the source is still the same is told from the weights in `start/`.
         entries |= {e: text for e, text in trial.recipe.items() if e.startswith(SOURCE) and not is_behaviour(e)}
-    return {e: text for e, text in entries.items() if not is_behaviour(e)} | _behaviours(trial, record["versions"])
+    return entries | _behaviours(trial, record["versions"])
 
 
 def as_trained(settings: TrialSettings) -> TrialSettings:
     """With the env read as it was then. This builds the env, so its files must be active."""
     env = env_as_trained(settings.env, getattr(settings.algorithm, "normalize_observations", False))
     return settings if env is settings.env else settings.model_copy(update={"env": env})
+
+
+def _entries_with_todays_defaults(stored: TrialSettings, trial: Trial) -> Recipe:
+    """Where the spec leaves a setting to its default, and that has changed, it is we who differ and not the spec."""
+    entries, today = settings_entries(stored), settings_entries(trial.settings)
+    for reward, section in stored.rewards.items():
+        for name, then in _DEFAULTS_THEN.get(reward, {}).items():
+            if section[name] == then and trial.settings.rewards[reward][name] in (None, "balance"):
+                entries.pop(entry := f"rewards.{reward}.{name}", None)
+                entries |= {entry: today[entry]} if entry in today else {}
+                # On an image, ICM's sizes are what they were.
+                if name not in ("feature_size", "hiddens") or not _sees_images(trial, reward):
+                    entries[f"behaviour '{entry} defaults to {then}'"] = "present"
+    return entries
+
+
+def _sees_images(trial: Trial, reward: str) -> bool:
+    with suppress(Exception):
+        return bool(check_trial(trial.settings, trial.files)[1].by_name[reward].inputs.images)
+    return False
 
 
 def _restored(stored: Any, today: Any) -> Any:
@@ -71,19 +102,20 @@ def _restored(stored: Any, today: Any) -> Any:
 
 
 def _behaviours(trial: Trial, versions: dict[str, str]) -> Recipe:
-    """Ours all had version 1, but for ICM."""
     packages = (entry for entry in trial.recipe if entry.startswith("package ") and is_behaviour(entry))
     entries = {entry: versions.get(entry.split()[1].replace("_", "-"), trial.recipe[entry]) for entry in packages}
     plugins.activate(trial.files)
     for name in trial.settings.rewards:
         owner: Any = next(cls for cls in reward_class(name).__mro__ if "version" in vars(cls))
         is_ours = owner.__module__.startswith("rl_service.")
-        if (version := (2 if owner is ICM else 1) if is_ours else owner.version) != 1:
+        if (version := _VERSIONS.get(owner.__name__, 1) if is_ours else owner.version) != 1:
             entries[f"behaviour version of {name}"] = str(version)
     # A machine that cannot build the env can still report on it, and cannot train on.
     with suppress(Exception):
         if as_trained(trial.settings) is not trial.settings:
             entries["behaviour 'the reading of observations and masks in release 0.1'"] = "present"
+    if "smirl" in trial.settings.rewards and goal_of(trial.settings.env.id):
+        entries["behaviour 'SMiRL charges a success as a death'"] = "present"
     if trial.source:
         entries |= {SOURCE + entry: text for entry, text in _behaviours(trial.source, versions).items()}
     return entries

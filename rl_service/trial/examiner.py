@@ -22,6 +22,7 @@ class Examiner:
     def __init__(self, trial: Trial, folder: TrialFolder, algorithm: Any) -> None:
         self.trial, self.folder, self.algorithm = trial, folder, algorithm
         self.settings = trial.settings
+        self._choices = (folder.parent() or folder).root / "choices.json"
 
     @property
     def module(self) -> Any:
@@ -34,7 +35,7 @@ class Examiner:
 
     def choose_starts(self) -> None:
         if any(reward.states_to_try(at_start=True) is not None for reward in self.module.rewards.by_name.values()):
-            choose_starts(self.module, self.envs, derive_seed(self.trial.seed, "start"))
+            self._choices.write_json(choose_starts(self.module, self.envs, derive_seed(self.trial.seed, "start")))
             self.algorithm.set_weights(self.module.rewards.state_dict(prefix="rewards."))
 
     def examine(self) -> dict[str, float]:
@@ -48,11 +49,13 @@ class Examiner:
         metrics = evaluate(*arguments).metrics
         if maps := self.envs.visit_maps():
             self._write_arrays({"visits": {"kind": "map", "counts": sum(maps) - earlier}})
+        if (seen := self.algorithm.coverage) and seen.points.size:
+            self._write_arrays({"cells": {"kind": "cells", "points": seen.points, "visits": seen.visits}})
         diagnosis = diagnose(*arguments)
         self._write_arrays(diagnosis.arrays | self._extend_series(diagnosis.series, env_steps))
         Snapshots(self.folder).save(env_steps, self.algorithm.get_weights())
         self.algorithm.seconds["evaluate"] += time.perf_counter() - started
-        return metrics | diagnosis.metrics
+        return metrics | diagnosis.metrics | (self._choices.read_json() or {})
 
     def close(self) -> None:
         if "envs" in vars(self):
