@@ -34,7 +34,7 @@ def test_every_command_and_option_is_on_the_commands_page():
 
 
 @pytest.mark.parametrize(
-    "page", ["specs", "smirl", "fhtd", "curiosity", "diayn", "envs", "cluster", "memory", "actions"]
+    "page", ["specs", "smirl", "fhtd", "curiosity", "diayn", "metra", "envs", "cluster", "memory", "actions"]
 )
 def test_each_example_is_a_valid_spec(page):
     examples = re.findall(r"```yaml\n(.*?)```", read(f"{page}.md"), re.DOTALL)

@@ -1,4 +1,4 @@
-"""DIAYN's skills: finding them, and using them to imitate and as a meta-controller's actions."""
+"""Skills: finding them, and using them to imitate, to reach goals and as a meta-controller's actions."""
 
 import imageio.v2 as imageio
 import numpy as np
@@ -154,3 +154,20 @@ def test_skills_that_do_not_fit_are_refused(exported, tmp_path, kwargs, message)
     spec = {"env": picking(exported, **kwargs), "algorithm": {"name": "dqn"}, "stop": {"env_steps": 1}}
     with pytest.raises(InputError, match=message):
         load_experiments([write_spec(tmp_path, spec)], Options())
+
+
+def test_metras_skills_travel_and_reach_goals_untrained(ray_cluster, tmp_path):
+    algorithm = {"name": "ppo", "lr": 2e-3, "gamma": 0.8, "train_batch_size": 1024, "num_epochs": 4}
+    spec = {"env": {"id": "rl_service/Navigation-v0", "max_episode_steps": 8}, "algorithm": algorithm}
+    spec |= {"rewards": {"metra": {"hiddens": [32], "lr": 3e-3, "num_skills": 8}}, "stop": {"env_steps": 40_000}}
+    folder = train(tmp_path, smoke=False, evaluation={"interval": 40_000, "video": False}, **spec)
+    paths = folder.arrays()["skill_paths"]
+    ends = np.array([paths["xy"][paths["group"] == skill][-1] for skill in range(8)]) - 0.5
+    assert np.abs(ends).max(1).min() > 0.35 and np.linalg.norm(ends.mean(0)) < 0.15
+    for goal in ([0.8, 0.3], [0.2, 0.6]):
+        policy = rl_service.load_policy(str(folder.root), reward_overrides={"metra": {"goal": goal}})
+        observation, _ = (env := policy.make_env()).reset(seed=0)
+        for _ in range(8):
+            observation, *_ = env.step(policy(observation))
+        assert np.linalg.norm(observation - goal) < 0.15
+    assert rl_service.export(str(folder.root), tmp_path / "goal.onnx", reward_overrides={"metra": {"goal": goal}})

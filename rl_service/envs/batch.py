@@ -1,7 +1,7 @@
 """Chooses the fastest way to step many copies of an env that gives the right results."""
 
 import functools
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from gymnasium.envs.registration import load_env_creator
 
@@ -88,7 +88,8 @@ def _make_share(settings: EnvSettings, spaces: Spaces, kind: str, numbers: range
     if kind == "native":
         spec = find_spec(settings.id)
         kwargs = spec.kwargs | {"max_episode_steps": spec.max_episode_steps} | env_kwargs(settings)
-        return NativeBatch(load_env_creator(str(spec.vector_entry_point))(num_envs=len(numbers), **kwargs), spaces)
+        create: Any = load_env_creator(str(spec.vector_entry_point))
+        return NativeBatch(create(num_envs=len(numbers), **kwargs), spaces)
     with Generators() as generators:
         if kind == "vector":
             envs, limit = build_vector(settings, len(numbers))

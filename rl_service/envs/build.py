@@ -137,7 +137,7 @@ def _ordinary(settings: EnvSettings, render: bool) -> Env:
     if "mujoco" in sys.modules:
         log_mujoco_warnings()
     is_told = render and _takes(creator, "render_mode")
-    kwargs = env_kwargs(settings) | ({"render_mode": "rgb_array"} if is_told else {})
+    kwargs: dict[str, Any] = env_kwargs(settings) | ({"render_mode": "rgb_array"} if is_told else {})
     with warnings.catch_warnings(action="ignore"):
         env = gym.make(spec, disable_env_checker=True, **kwargs)
     if render and not is_told:

@@ -83,6 +83,7 @@ class Pool(gym.vector.VectorEnv[Any, Any, Any]):
             self.single_observation_space["mission"] = gym.spaces.Text(96)
         self.action_space = batch_space(self.single_action_space, num_envs)
         self._pool: Any = None
+        self._observations: Any = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if options and "reset_mask" in options:

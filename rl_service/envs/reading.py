@@ -42,8 +42,8 @@ def describe_parts(space: gym.Space[Any], settings: EnvSettings, minigrid: bool 
     entries = {name: entry for name, entry in entries_of(space, settings).items() if not is_text(entry[1])}
     if not entries:
         raise SettingError("env.id", "the observation is only text, which no network reads. Encode it in a wrapper.")
-    for setting, names in {"categories": settings.categories, "read_as": settings.read_as}.items():
-        for name in names.keys() - entries.keys():
+    for setting, names in {"categories": set(settings.categories), "read_as": set(settings.read_as)}.items():
+        for name in names - entries.keys():
             raise SettingError(f"env.{setting}", f"there is no entry '{name}'. {suggest(name, entries)}")
     parts = {}
     for name, (route, leaf) in entries.items():

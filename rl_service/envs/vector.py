@@ -63,7 +63,8 @@ class VectorBatch(EnvBatch):
         watch.restart(ended)
         if waiting := [env for env in ended if env not in endings]:
             is_over[list(endings)] = False
-            restarted = self._observe(*self._call(lambda: self.envs.reset(options={"reset_mask": is_over})), waiting)
+            observations, info = self._call(lambda: self.envs.reset(options={"reset_mask": is_over}))
+            restarted = self._observe(observations, info, waiting)
             for name, array in restarted.items():
                 first_obs[name][np.searchsorted(ended, waiting)] = array
         return Step(next_obs, rewards, died, Ending(np.array(ended), terminated[ended], first_obs, metrics), named)

@@ -111,7 +111,7 @@ class OneOfVector(gym.Env[Any, Any]):
         return seen[0], rewards[0], bool(terminated[0]), bool(truncated[0]), seen[1]
 
     def render(self) -> Any:
-        frames = self.envs.render()
+        frames: Any = self.envs.render()
         return None if frames is None else frames[0]
 
     def close(self) -> None:

@@ -66,7 +66,8 @@ class Binning(nn.Module):
 
     def _lay_out(self, parts: dict[str, Part]) -> int:
         num_pixels = width = self.features.width - self.features.others.width if self.features else 0
-        amounts, codes = list(range(num_pixels)), []
+        amounts = list(range(num_pixels))
+        codes: list[int] = []
         for part in parts.values():
             if part.kind == "category":
                 start = width - int(part.low.min())

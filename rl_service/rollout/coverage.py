@@ -73,8 +73,9 @@ class Coverage:
             columns = [obs[name].numpy()[rows[index]].reshape(len(new), -1) for name in self.drawable]
             points = np.hstack([np.empty((len(new), 0)), *columns])[:, :MOST_DIMENSIONS]
             places = self.hashes.searchsorted(new)
-            pairs = (self.hashes, new), (self.visits, visits), (self.points, points)
-            self.hashes, self.visits, self.points = (np.insert(a, places, b, 0)[:KEPT_CELLS] for a, b in pairs)
+            self.hashes = np.insert(self.hashes, places, new)[:KEPT_CELLS]
+            self.visits = np.insert(self.visits, places, visits)[:KEPT_CELLS]
+            self.points = np.insert(self.points, places, points, 0)[:KEPT_CELLS]
 
 
 def num_dimensions(spaces: Spaces) -> int:

@@ -44,7 +44,7 @@ def diagnose(
 @torch.no_grad()
 def choose_starts(agent: Agent[Any], envs: EnvBatch, seed: int) -> dict[str, float]:
     """Before training, lets rewards settle on a state, such as the best skill. Returns what they say of it."""
-    metrics = {}
+    metrics: dict[str, float] = {}
     for name, reward in agent.rewards.by_name.items():
         if (states := reward.states_to_try(at_start=True)) is not None:
             states = states.repeat(_EPISODES_TO_CHOOSE_BY, 1)

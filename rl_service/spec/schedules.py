@@ -8,7 +8,7 @@ def check_schedules(settings: TrialSettings) -> None:
     algorithm, num_envs = settings.algorithm, settings.resources.num_envs
     one_round = algorithm.fragment_length(num_envs) * num_envs
     first_update = getattr(algorithm, "num_steps_sampled_before_learning_starts", one_round)
-    named = {("algorithm", name): value for name, value in algorithm}
+    named: dict[tuple[str, ...], object] = {("algorithm", name): value for name, value in algorithm}
     named |= {("rewards", name, "weight"): each.weight for name, each in settings.reward_settings().items()}
     for path, value in named.items():
         if not (isinstance(value, list) and len(value) > 1 and all(isinstance(point, tuple) for point in value)):

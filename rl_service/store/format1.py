@@ -86,7 +86,8 @@ def _entries_with_todays_defaults(stored: TrialSettings, trial: Trial) -> Recipe
 
 def _sees_images(trial: Trial, reward: str) -> bool:
     with suppress(Exception):
-        return bool(check_trial(trial.settings, trial.files)[1].by_name[reward].inputs.images)
+        parts = check_trial(trial.settings, trial.files)[1].by_name[reward].spaces.parts
+        return any(part.axis is not None for part in parts.values())
     return False
 
 

@@ -1,0 +1,23 @@
+description: >-
+  Which bonus suits your env? Name it with --set env.id=..., and a budget with --set stop.env_steps=... Every bonus runs
+  with its defaults. Those that fall behind are stopped early, and the rest are ranked beside PPO with no bonus.
+env: {id: rl_service/PointMaze-v0}
+algorithm: {name: ppo}
+evaluation: {episodes: 20, explore: true, video: false}
+stop: {env_steps: 3e5}
+scheduler: {metric: eval/task_return, reduction_factor: 2}
+variants:
+  none: {}
+  bonus:
+    rewards:
+      grid_search:
+        - {task: {}, count: {}}
+        - {task: {}, noveld: {}}
+        - {task: {}, episodic_count: {}}
+        - {task: {}, disagreement: {}}
+        - {task: {}, re3: {}}
+        - {task: {}, e3b: {}}
+        - {task: {}, icm: {}}
+        - {task: {}, rnd: {}}
+figures:
+  - {curves: [eval/task_return, exploration/states]}
