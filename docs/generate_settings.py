@@ -14,6 +14,7 @@ from rl_service.rewards.registry import BUILT_IN, reward_class
 from rl_service.settings import Settings
 from rl_service.spec.figures import FIGURES, FigureSettings
 from rl_service.spec.model import Overview, Repeats, TrialSettings
+from rl_service.spec.schema import meaning_of
 
 PAGE = Path(__file__).with_name("settings.md")
 INTRODUCTION = """# Settings
@@ -50,17 +51,11 @@ def describe_default(settings: type[Settings], name: str) -> str:
     return "" if default in (None, "") or isinstance(default, Settings) else f"`{json.dumps(default)}`".replace('"', "")
 
 
-def describe_meaning(settings: type[Settings], name: str) -> str:
-    """A subclass that only changes a default inherits the words."""
-    fields = (getattr(parent, "model_fields", {}).get(name) for parent in settings.__mro__)
-    return " ".join(next((field.description for field in fields if field and field.description), "").split())
-
-
 def rows(settings: type[Settings], names: list[str]) -> Iterator[str]:
     schemas = settings.model_json_schema()["properties"]
     for name in names:
         cells = [f"`{name}`", describe_type(schemas[name]), describe_default(settings, name)]
-        yield "| " + " | ".join([*cells, describe_meaning(settings, name).replace("|", r"\|")]) + " |"
+        yield "| " + " | ".join([*cells, meaning_of(settings, name).replace("|", r"\|")]) + " |"
 
 
 def section(heading: str, summary: str | None, body: list[str]) -> str:
@@ -83,14 +78,15 @@ def settings_in(annotation: Any) -> type[Settings] | None:
 def nested_sections(settings: type[Settings], prefix: str = "") -> Iterator[str]:
     for name, field in settings.model_fields.items():
         inner = settings_in(field.annotation)
-        if inner and inner not in (AlgorithmSettings, FigureSettings):
+        # Its env has the settings of the top-level one.
+        if inner and inner not in (AlgorithmSettings, FigureSettings) and prefix != "evaluation.":
             yield section(f"## `{prefix}{name}`", inner.__doc__, own_rows(inner))
             yield from nested_sections(inner, f"{prefix}{name}.")
 
 
 def sections() -> Iterator[str]:
     top = (TrialSettings, Repeats, Overview)
-    described = [row for cls in top for row in rows(cls, [n for n in cls.model_fields if describe_meaning(cls, n)])]
+    described = [row for cls in top for row in rows(cls, [n for n in cls.model_fields if meaning_of(cls, n)])]
     yield section("## Top level", "Beside `variants`, `profiles` and the sections below.", described)
     for settings in top:
         yield from nested_sections(settings)

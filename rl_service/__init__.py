@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 from rl_service import privacy
 
 if TYPE_CHECKING:
-    from rl_service.api import evaluate, export, imitate, load_policy, results, tune
+    from rl_service.api.experiments import curves, results, tune
+    from rl_service.api.runs import evaluate, export, imitate, load_policy
     from rl_service.policy.config import algorithm_config
 
-__all__ = ["algorithm_config", "evaluate", "export", "imitate", "load_policy", "results", "tune"]
+__all__ = ["algorithm_config", "curves", "evaluate", "export", "imitate", "load_policy", "results", "tune"]
+_HOMES = {"algorithm_config": "policy.config"} | dict.fromkeys(("curves", "results", "tune"), "api.experiments")
 
 privacy.switch_off_telemetry()
 
@@ -18,5 +20,5 @@ def __getattr__(name: str) -> Any:
     """On first use, so that importing the envs costs neither torch nor Ray."""
     if name not in __all__:
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-    home = "policy.config" if name == "algorithm_config" else "api"
+    home = _HOMES.get(name, "api.runs")
     return getattr(importlib.import_module(f"{__name__}.{home}"), name)

@@ -21,10 +21,12 @@ from rl_service.seeding import derive_seed
 OUTSIDE = "_outside"
 """The folder of a bundle that holds copies of modules from elsewhere, such as PYTHONPATH."""
 _PLUGIN_PREFIX = "rl_service_plugin_"
+_SCRATCH_PREFIX = "rl-service-files-"
 
 type Bundle = dict[str, bytes]
 _active: Bundle = {}
 _folder: Path | None = None
+_originals: Path | None = None
 
 
 class _Finder:
@@ -96,11 +98,24 @@ def is_installed(module: str) -> bool:
 
 @functools.cache
 def _scratch() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="rl-service-files-")
+    return tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX)
 
 
-def is_bundled(file: str) -> bool:
-    return file.startswith(_scratch().name)
+def name_in_bundle(file: str) -> str | None:
+    """What the user calls a source file of theirs, whichever process ran it. None if it is not theirs."""
+    if _SCRATCH_PREFIX in file:
+        return file.partition(_SCRATCH_PREFIX)[2].split("/", 2)[-1].removeprefix(f"{OUTSIDE}/")
+    for module, home in _finder.homes.items():
+        if file == f"{home / module}.py" or file.startswith(f"{home / module}/"):
+            return file.removeprefix(f"{home}/")
+    return None
+
+
+def import_from(originals: Path) -> None:
+    """From now on, modules that are unchanged in this folder run from there, so that a debugger finds their lines."""
+    global _originals
+    _originals = originals
+    activate({})
 
 
 def active() -> Bundle:
@@ -137,9 +152,11 @@ def activate(contents: Bundle) -> None:
         sys.meta_path.insert(0, _finder)
         # A package that registers its envs does so again each time that it is imported afresh.
         warnings.filterwarnings("ignore", ".*Overriding environment")
-    _offer_modules_in(_folder)
+    for module in _offer_modules_in(_folder):
+        _prefer_the_original(module, "", _originals)
     for module in _offer_modules_in(_folder / OUTSIDE):
-        _prefer_the_original(module)
+        place = find_on_path(module)
+        _prefer_the_original(module, f"{OUTSIDE}/", place and place.parent)
 
 
 def _forget(is_stale: Any) -> None:
@@ -155,17 +172,16 @@ def _offer_modules_in(home: Path) -> set[str]:
     return modules
 
 
-def _prefer_the_original(module: str) -> None:
+def _prefer_the_original(module: str, prefix: str, home: Path | None) -> None:
     """While it is unchanged, because it may read files outside its own folder, which the copy lacks."""
-    place = find_on_path(module)
-    if place is None:
+    if home is None:
         return
     for name, data in _active.items():
-        if name == f"{OUTSIDE}/{module}.py" or name.startswith(f"{OUTSIDE}/{module}/"):
-            file = place.parent / name.removeprefix(f"{OUTSIDE}/")
+        if stored_name(name) == f"{prefix}{module}.py" or stored_name(name).startswith(f"{prefix}{module}/"):
+            file = home / stored_name(name).removeprefix(prefix)
             if not file.is_file() or fingerprint(name, file.read_bytes()) != fingerprint(name, data):
                 return
-    _finder.homes[module] = place.parent
+    _finder.homes[module] = home
 
 
 def path(name: str) -> Path:
@@ -195,7 +211,7 @@ def _import_file(source: str, file: Path) -> Any:
         _offer_modules_in(file.parent)
         # Under its own name if it can be, so that a file which imports it gets the same module.
         parts = PurePosixPath(stored_name(source)).with_suffix("").parts
-        if all(map(str.isidentifier, parts)) and _finder.homes.get(parts[0]) == _folder:
+        if all(map(str.isidentifier, parts)) and _finder.homes.get(parts[0], Path()) in (_folder, _originals):
             return importlib.import_module(".".join(parts))
     # Otherwise under one that shadows nothing, as random.py would.
     name = f"{_PLUGIN_PREFIX}{derive_seed(source if source in _active else str(file))}"

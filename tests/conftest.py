@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from rl_service.cli import main
 from rl_service.launch.session import prepare_environment, ray_session
 from tests.lab import Lab
 
@@ -38,3 +39,17 @@ def cli(tmp_path):
 def lab(tmp_path):
     with closing(Lab(tmp_path)) as lab:
         yield lab
+
+
+@pytest.fixture
+def run_here(tmp_path, monkeypatch, capsys):
+    """Like `cli`, but in this process, which saves the imports. Returns all that the command printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, expect=0):
+        capsys.readouterr()
+        code, printed = main(list(map(str, arguments))), capsys.readouterr()
+        assert code == expect, printed.out + printed.err
+        return printed.out + printed.err
+
+    return run

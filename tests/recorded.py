@@ -14,8 +14,8 @@ BASE = {"env": {"id": "CartPole-v1"}, "algorithm": {"name": "ppo"}, "stop": {"en
 class Recorded:
     """A spec in `folder`, with its output where a command that runs there looks for it."""
 
-    def __init__(self, folder, **spec):
-        self.spec = write_spec(folder, BASE | spec)
+    def __init__(self, folder, name="spec", **spec):
+        self.spec = write_spec(folder, BASE | spec, name)
         self.output = Location.of(folder / "rl_results")
         [self.experiment] = load_experiments([self.spec], Options(check=False))
         self.trials = {trial.name: (trial, home) for trial, home in trial_folders(self.output, self.experiment)}

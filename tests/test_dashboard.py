@@ -165,7 +165,7 @@ def test_ui_waits_for_a_launch_opens_on_its_runs_and_sees_it_die(lab, page):
     ui = lab.start("ui", "--port", free_port())
     ui.wait_until(lambda: "Waiting" in ui.text)
     recorded = Recorded(lab.work)
-    with lease(lab.output, recorded.experiment.trials):
+    with lease(lab.output, [f"spec/{trial.identity}" for trial in recorded.experiment.trials]):
         dashboard = printed_address(ui)
         recorded.log("default/seed=0", {50: 1.0}, "running")
     wait_until(lambda: [run.info.status for run in lab.runs()] == ["KILLED"])

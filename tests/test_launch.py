@@ -103,7 +103,7 @@ def test_faults_fail_one_trial_each_and_the_launch_keeps_to_itself(lab):
     command = lab.spawn(*OFFLINE, *trace, BIN / "rl-service", "tune", spec, "--num-cpus", 1, env=environment)
     text = command.finish(1)
 
-    assert re.search(r"raise\S* .*failed: ValueError: the flux capacitor is empty", text)
+    assert re.search(r"raise\S* .*failed: toys.py, line \d+: ValueError: the flux capacitor is empty", text)
     assert re.search(r"nan\S* .*failed: .*(NaN|finite)", text)
     assert "tries again" not in text and not noise_in(text)
     runs = {run.data.tags["variant"]: run for run in lab.runs()}

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import rl_service
-from rl_service.api import report_experiments
+from rl_service.api.experiments import report_experiments
 from rl_service.errors import InputError
 from rl_service.report.build import build_report
 from rl_service.report.claims import judge_claims
@@ -205,7 +205,7 @@ def test_exit_codes_and_the_one_summary_run(tmp_path):
     client = tracking.client()
     [summary] = client.search_runs([client.get_experiment_by_name("spec").experiment_id])
     assert (summary.info.run_name, summary.data.tags["claims"]) == ("summary", "1 of 1 hold")
-    files = {"report.html", "trials.csv", "final_values.csv", "claims.csv"}
+    files = {"report.html", "trials.csv", "final_values.csv", "final_values.tex", "claims.csv"}
     files |= {f"figure1-return.{suffix}" for suffix in ("png", "pdf", "csv")}
     assert {artifact.path for artifact in client.list_artifacts(summary.info.run_id)} == files
     assert {file.name for file in (tmp_path / "rl_results/reports/spec").iterdir()} == files

@@ -111,7 +111,7 @@ def test_so_too_with_postgresql(lab):
 
 def test_a_store_is_rebuilt_from_the_folders_alone(output, empty_database):
     (output.log(FIRST, {50: 1.0}, "running").artifacts / "video.mp4").write_bytes(b"film")
-    output.log(SECOND, {50: 2.0})
+    output.log(SECOND, {50: 2.0}).set_superseded("of an edit")
     assert output.mirror(superseded=[SECOND]) is True
     (output.output / "reports/spec/report.html").write_bytes(b"page")
     shutil.copy(empty_database, output.tracking.sqlite_file)

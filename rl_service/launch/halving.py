@@ -13,14 +13,15 @@ type Score = tuple[float, float]
 
 
 def check_scheduler(experiment: Experiment) -> None:
-    scheduler = experiment.overview.scheduler
+    scheduler = experiment.overview.scheduler or experiment.overview.search
+    section = "search" if experiment.overview.search else "scheduler"
     if scheduler is None or experiment.smoke:
         return
     budgets = [trial.settings.stop.env_steps or 0 for trial in experiment.trials]
-    if not all(budgets):
+    if not all(budgets) and section == "scheduler":
         raise InputError(f"{experiment.name}: scheduler compares trials at equal env steps, so give stop.env_steps")
     if scheduler.grace_period and scheduler.grace_period >= max(budgets):
-        raise InputError(f"{experiment.name}: scheduler.grace_period should be below stop.env_steps, {max(budgets):,}")
+        raise InputError(f"{experiment.name}: {section}.grace_period should be below stop.env_steps, {max(budgets):,}")
 
 
 class Halving:
@@ -28,7 +29,7 @@ class Halving:
         """Tune's schedulers start empty, so they are told what earlier runs logged, in the order it was logged."""
         self._schedulers: dict[tuple[str, str], Any] = {}
         self._heard: dict[str, float] = {}
-        jobs = [job for job in jobs if job.ranked_by]
+        jobs = [job for job in jobs if job.ranked_by and not job.is_searched]
         for job in sorted(jobs, key=lambda job: -_budget(job)):
             self._enrol(job)
         logged = [(row, job) for job in jobs for row in job.folder.rows() if job.ranked_by in row]

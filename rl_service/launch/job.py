@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from rl_service.credentials import redact
 from rl_service.spec.trial import Experiment, Trial
 from rl_service.store.folder import State, TrialFolder
+from rl_service.store.layout import experiment_name
 from rl_service.store.standing import standing
 
 
@@ -20,9 +21,18 @@ class Job:
         return redact(f"{self.trial.spec}: {self.trial.name}")
 
     @property
+    def lease_name(self) -> str:
+        return f"{experiment_name(self.trial.spec, self.trial.smoke)}/{self.trial.identity}"
+
+    @property
+    def is_searched(self) -> bool:
+        return self.trial.variant in self.experiment.spaces
+
+    @property
     def ranked_by(self) -> str | None:
-        """The metric by which a scheduler may stop it early."""
-        scheduler = self.experiment.overview.scheduler
+        """The metric by which a scheduler or a search judges it."""
+        overview = self.experiment.overview
+        scheduler = overview.search if self.is_searched else overview.scheduler
         return scheduler.metric if scheduler and not self.experiment.smoke else None
 
     def is_complete(self) -> bool:

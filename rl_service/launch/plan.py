@@ -1,5 +1,6 @@
 """`rl-service validate`: what a run would do and need, without starting it."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -10,7 +11,9 @@ from rl_service.envs.reading import explain, left_out
 from rl_service.errors import InputError, SettingError
 from rl_service.launch import fit
 from rl_service.launch.halving import check_scheduler
+from rl_service.report.text import Table
 from rl_service.spec.checks import blaming, check_trial
+from rl_service.spec.load import Options, load_experiments, tuned_examples
 from rl_service.spec.needs import needs_of
 from rl_service.spec.trial import Experiment, Trial
 from rl_service.store.location import Location
@@ -42,6 +45,8 @@ def describe_arms(experiment: Experiment, with_needs: bool = False) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [f"{experiment.name}: {len(experiment.trials)} trials{' (smoke)' if experiment.smoke else ''}"]
     lines += ["  " + "  ".join(map(str.ljust, row, widths, strict=False)).rstrip() for row in rows]
+    for variant, space in experiment.spaces.items():
+        lines.append(f"  Optuna adds points to {variant} until it has {space.num_samples}.")
     if len(arms) > len(rows):
         lines.append(f"  and {len(arms) - len(rows)} more arms")
     return redact("\n".join(lines))
@@ -95,3 +100,18 @@ def validate(experiments: list[Experiment], output: Location, num_cpus: int | No
         finished = sum(standing(trial, folder).is_complete for trial, folder in trial_folders(output, experiment))
         if finished and not experiment.smoke:
             print(f"  {finished} of them have finished in {output}")
+
+
+def describe_examples() -> str:
+    rows = []
+    for name, file in tuned_examples().items():
+        [experiment] = load_experiments([file], Options(check=False))
+        stops, trials = [trial.settings.stop for trial in experiment.trials], experiment.trials
+        steps, episodes = sum(stop.env_steps or 0 for stop in stops), sum(stop.episodes or 0 for stop in stops)
+        cost = " and ".join(f"{n:,} {unit}" for n, unit in ((steps, "steps"), (episodes, "episodes")) if n)
+        cpus = max(sum(bundle["CPU"] for bundle in trial.settings.resources.bundles()) for trial in trials)
+        about = textwrap.shorten(experiment.overview.description, 70, placeholder=" ...")
+        rows.append([name, str(len(trials)), cost, f"{cpus:g}", about])
+    table = Table("Tuned examples", ["name", "trials", "budget of all trials", "CPUs a trial", "about"], rows)
+    advice = "Run one with `rl-service tune NAME`. `rl-service validate NAME` measures its env's speed and its memory."
+    return f"{table.as_text(len(rows))}\n\n{advice}"

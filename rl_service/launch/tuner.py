@@ -1,15 +1,18 @@
 """Hands jobs to Ray Tune, and passes what it reports on to the screen and to MLflow."""
 
+import itertools
 import logging
 import tempfile
 import threading
 import warnings
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
 
 from rl_service.credentials import redact
 from rl_service.launch import fit
@@ -17,6 +20,7 @@ from rl_service.launch.cluster import NodeWatch
 from rl_service.launch.halving import Halving
 from rl_service.launch.job import Job
 from rl_service.launch.progress import Progress
+from rl_service.launch.searches import Searches
 from rl_service.launch.session import set_environment
 from rl_service.store.checkpoints import Checkpoints
 from rl_service.tracking.mirror import Mirror
@@ -42,6 +46,7 @@ class Driver:
     progress: Progress
     mirror: Mirror
     halving: Halving
+    searches: Searches
     stop: threading.Event
     nodes: NodeWatch | None
     """On a cluster."""
@@ -55,6 +60,13 @@ class _Hook:
 
     def _job(self, trial: Any) -> Job:
         return self.jobs[trial.config["ticket"].index]
+
+    def _end(self, job: Job, state: Any, error: str = "", scores: Any = ()) -> None:
+        if state != "finished":
+            job.mark(state, error)
+        self.driver.searches.end(job, state, scores)
+        self.driver.progress.end(job, state, error)
+        self.driver.mirror.notify(job.experiment, job.folder)
 
     def __getstate__(self) -> dict[str, Any]:
         """Tune pickles its hooks for a kind of restore that we do not use. Threads cannot be pickled."""
@@ -84,19 +96,13 @@ class _Reporter(_Hook, tune.Callback):
         elif result["share_done"] < 1:
             self._end(job, "stopped early")
         else:
-            self._end(job, "finished")
+            self._end(job, "finished", scores=result["scores"])
             if job.ranked_by and not result["scores"]:
-                self.driver.progress.say(f"  It never logged {job.ranked_by}, so the scheduler could not rank it.")
+                self.driver.progress.say(f"  It never logged {job.ranked_by}, so it could not be ranked.")
 
     def on_trial_error(self, trial: Any, **info: Any) -> None:
         advice = _WAYS_TO_BE_LOST if _cause(trial) == _LOST else ""
         self._end(self._job(trial), "failed", f"after {trial.num_failures} tries: {_cause(trial):.500}{advice}")
-
-    def _end(self, job: Job, state: Any, error: str = "") -> None:
-        if state != "finished":
-            job.mark(state, error)
-        self.driver.progress.end(job, state, error)
-        self.driver.mirror.notify(job.experiment, job.folder)
 
 
 class _Retries(_Hook, tune.Callback):
@@ -133,13 +139,38 @@ class _Scheduler(_Hook, FIFOScheduler):
         return next((t for t in reversed(tune_controller.get_trials()) if t.status == t.PENDING), None)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        return self.STOP if self.driver.halving.should_stop(self._job(trial), result["scores"]) else self.CONTINUE
+        job = self._job(trial)
+        judge = self.driver.searches if job.is_searched else self.driver.halving
+        return self.STOP if judge.should_stop(job, result["scores"]) else self.CONTINUE
 
     def on_trial_complete(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> None:
         # The last scores of a trial that finished still set the bar for the others.
-        if result.get("share_done", 0) >= 1:
+        if result.get("share_done", 0) >= 1 and not self._job(trial).is_searched:
             for score in result["scores"]:
                 self.driver.halving.should_stop(self._job(trial), [score])
+
+
+class _Feeder(_Hook, Searcher):
+    """Gives Tune one job at a time, so that a search chooses each point as late as it can."""
+
+    def __init__(self, jobs: list[Job], driver: Driver, to_come: Iterator[Job]) -> None:
+        _Hook.__init__(self, jobs, driver)
+        Searcher.__init__(self)
+        self.to_come = to_come
+
+    def suggest(self, trial_id: str) -> Any:
+        for job in self.to_come:
+            if not self.driver.searches.is_stopped(job):
+                self.jobs.append(job)
+                return {"ticket": _ticket(len(self.jobs) - 1, job, self.driver)}
+            self._end(job, "stopped early")
+        return self.FINISHED
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        pass
+
+    def save(self, checkpoint_path: str) -> None:
+        pass
 
 
 class _StopWhenAsked(_Hook, tune.Stopper):
@@ -157,11 +188,24 @@ def _leaves_no_trace(job: Job) -> bool:
     return not job.trial.has_foreign_code and not job.trial.settings.resources.num_gpus_per_learner
 
 
-def run_jobs(jobs: list[Job], driver: Driver) -> None:
-    tickets = [
-        Ticket(i, job, fit.bundles_with_memory(job.trial) if driver.nodes else job.trial.settings.resources.bundles())
-        for i, job in enumerate(jobs)
-    ]
+def _ticket(index: int, job: Job, driver: Driver) -> Ticket:
+    bundles = fit.bundles_with_memory(job.trial) if driver.nodes else job.trial.settings.resources.bundles()
+    return Ticket(index, job, bundles)
+
+
+def run_jobs(ready: list[Job], driver: Driver, further: Iterator[Job] | None = None) -> None:
+    """`further` is asked for a job each time that there is room for one, after those that are ready."""
+    searched = [job for job in driver.searches.jobs if job.is_searched]
+    reuses_actors = all(map(_leaves_no_trace, ready + searched))
+    if further or any(job.is_searched for job in ready):
+        jobs: list[Job] = []
+        space, feed = (
+            {},
+            {"search_alg": _Feeder(jobs, driver, itertools.chain(ready, further or ())), "num_samples": -1},
+        )
+    else:
+        jobs, tickets = ready, [_ticket(index, job, driver) for index, job in enumerate(ready)]
+        space, feed = {"ticket": tune.grid_search(tickets)}, {}
     for name in ("ray.tune", "ray.air", "ray.train"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     scratch = tempfile.TemporaryDirectory(prefix="rl-service-tune-", ignore_cleanup_errors=True)
@@ -169,9 +213,10 @@ def run_jobs(jobs: list[Job], driver: Driver) -> None:
         warnings.simplefilter("ignore")
         tune.Tuner(
             TrialTrainable,
-            param_space={"ticket": tune.grid_search(tickets)},
+            param_space=space,
             tune_config=tune.TuneConfig(
-                reuse_actors=all(map(_leaves_no_trace, jobs)),
+                **feed,
+                reuse_actors=reuses_actors,
                 scheduler=_Scheduler(jobs, driver),
                 max_concurrent_trials=driver.most_at_once,
                 trial_dirname_creator=lambda trial: trial.trial_id,

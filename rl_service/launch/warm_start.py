@@ -11,8 +11,9 @@ from rl_service.spec.model import Overview
 from rl_service.spec.trial import Experiment, Trial
 from rl_service.store.checkpoints import Snapshots
 from rl_service.store.folder import TrialFolder
+from rl_service.store.layout import find_run
 from rl_service.store.location import Location
-from rl_service.store.output import find_run, trial_folders
+from rl_service.store.output import trial_folders
 from rl_service.store.standing import standing
 
 
@@ -26,6 +27,9 @@ class WarmStarts:
         for job in pending:
             if job.trial.settings.start_from and not Snapshots(job.folder, "start").steps():
                 self.sources[job.trial.identity] = self._find_source(job)
+
+    def source_paths(self) -> set[str]:
+        return {folder.root.path for folder in self.sources.values()}
 
     def waves(self) -> list[list[Job]]:
         """Each wave needs only those before it."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
 from rl_service.errors import InputError
 from rl_service.rllib.config import ArrayConfig
@@ -29,7 +30,12 @@ def algorithm_config(
             raise InputError(f"{name} would have to play episodes before training, which only `rl-service tune` does")
     config, evaluation = config_of(trial), trial.settings.evaluation
     if trial.settings.algorithm.has_policy:
-        config.evaluation(evaluation_duration=evaluation.episodes, evaluation_config={"explore": evaluation.explore})
+        overrides: dict[str, Any] = {"explore": evaluation.explore}
+        if held_out := evaluation.env:
+            if held_out != trial.settings.env.model_copy(update={"kwargs": held_out.kwargs}):
+                raise InputError("through RLlib's API, evaluation.env can change only the env's kwargs")
+            overrides["env_config"] = held_out.kwargs
+        config.evaluation(evaluation_duration=evaluation.episodes, evaluation_config=overrides)
     config.debugging(seed=seed)
     return config
 

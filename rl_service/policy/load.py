@@ -17,6 +17,7 @@ from rl_service.rollout.agent import Agent
 from rl_service.settings import first_fault
 from rl_service.spec.model import TrialSettings
 from rl_service.spec.trial import Trial
+from rl_service.store.best import choose_snapshot
 from rl_service.store.checkpoints import Snapshots
 from rl_service.store.folder import TrialFolder
 
@@ -29,6 +30,8 @@ class TrainedRun:
     trial: Trial
     module: Agent[Any]
     env_steps: int
+    notes: list[str]
+    """What a reader of its scores should know."""
 
     def __str__(self) -> str:
         return f"{self.trial.spec}: {self.trial.name} at {self.env_steps:,} steps"
@@ -46,19 +49,20 @@ class Policy(Actor):
 
 
 def load_run(
-    folder: TrialFolder, step: int | None = None, reward_overrides: RewardOverrides | None = None
+    folder: TrialFolder, step: int | str | None = None, reward_overrides: RewardOverrides | None = None
 ) -> TrainedRun:
     trial = folder.trial()
     if not trial.settings.algorithm.has_policy:
         raise InputError(f"{trial.name} ran {trial.settings.algorithm.name}, which leaves no policy to replay")
     if reward_overrides:
         trial = replace(trial, settings=_override_rewards(trial, reward_overrides))
-    env_steps, weights = Snapshots(folder).load(step)
+    choice = choose_snapshot(folder, step)
+    env_steps, weights = Snapshots(folder).load(choice.step)
     # RLlib warns about its own use of a deprecated argument whenever a module is built.
     logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)
     module = config_of(trial).rl_module_spec.build()
     module.load_state_dict(weights)
-    return TrainedRun(trial, module, env_steps)
+    return TrainedRun(trial, module, env_steps, [choice.note] if choice.note else [])
 
 
 def _override_rewards(trial: Trial, overrides: RewardOverrides) -> TrialSettings:

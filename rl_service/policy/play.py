@@ -7,15 +7,26 @@ import torch
 
 from rl_service import plugins
 from rl_service.envs.generators import Generators
+from rl_service.envs.make import probe_spaces
+from rl_service.envs.settings import EnvSettings
 from rl_service.policy.load import TrainedRun
 from rl_service.rewards.states import write_states
-from rl_service.rollout.evaluation import Evaluation, evaluate, make_evaluation_envs
+from rl_service.rollout.evaluation import MAX_EPISODE_STEPS, Evaluation, evaluate, make_evaluation_envs
+from rl_service.spec.model import TrialSettings
+
+
+def evaluation_env(settings: TrialSettings) -> EnvSettings:
+    """A held-out env gets its time limit spelt out, since the policy's spaces know only the training env's."""
+    if not (env := settings.evaluation.env):
+        return settings.env
+    return env.model_copy(update={"max_episode_steps": probe_spaces(env).max_episode_steps or MAX_EPISODE_STEPS})
 
 
 def play(run: TrainedRun, episodes: int, seed: int, explore: bool, keep_trajectories: bool = False) -> Evaluation:
     plugins.activate(run.trial.files)
+    env = evaluation_env(run.trial.settings)
     # For an env that draws from the global generators as it is built.
-    with Generators(seed), closing(make_evaluation_envs(run.trial.settings.env, run.module, episodes)) as envs:
+    with Generators(seed), closing(make_evaluation_envs(env, run.module, episodes)) as envs:
         return evaluate(run.module, envs, episodes, seed, explore, run.env_steps, keep_trajectories)
 
 

@@ -11,13 +11,11 @@ import imageio.v2 as imageio
 import numpy as np
 
 from rl_service import plugins
-from rl_service.errors import InputError
 from rl_service.policy.frames import drawing_env, episode_frames, is_drawable, picture_of
 from rl_service.seeding import derive_seed
 from rl_service.spec.trial import Trial
 from rl_service.store.folder import TrialFolder
 
-VIDEO_SUFFIXES = (".mp4", ".gif")
 HOW_TO_RENDER = (
     "MuJoCo draws without a display through EGL: run `apt-get install libegl1 libgl1-mesa-dri`, "
     "and leave MUJOCO_GL unset."
@@ -30,8 +28,6 @@ logger = logging.getLogger(__name__)
 
 def write_video(file: Path, frames: Sequence[np.ndarray], fps: float) -> None:
     """H.264 for `.mp4`, which browsers play, or a looping `.gif`."""
-    if file.suffix.lower() not in VIDEO_SUFFIXES:
-        raise InputError(f"{file.name} should end in {' or '.join(VIDEO_SUFFIXES)}")
     if file.suffix.lower() == ".gif":
         imageio.mimwrite(file, list(frames), duration=1000 / fps, loop=0)
         return
@@ -52,7 +48,7 @@ def record_trial_video(trial: Trial, folder: TrialFolder, module: Any, env_steps
     # A graphics driver can take the whole process down. Tune then retries the trial, which finds this note.
     crashed = f"The process ended while it drew the video at step {env_steps}.\n".encode()
     try:
-        if (note.exists() and note.read_bytes() == crashed) or not is_drawable(trial.settings.env):
+        if (note.exists() and note.read_bytes() == crashed) or not is_drawable(trial.settings.evaluation_env):
             return
         video.delete()
         note.write_bytes(crashed)
@@ -67,7 +63,7 @@ def record_trial_video(trial: Trial, folder: TrialFolder, module: Any, env_steps
 def short_video(trial: Trial, module: Any, env_steps: int, seed: int) -> bytes:
     explore = trial.settings.evaluation.explore
     clip = episode_frames(
-        module, trial.settings.env, seed, explore, env_steps, _TRIAL_VIDEO_LENGTH_S, _TRIAL_VIDEO_WORK_S
+        module, trial.settings.evaluation_env, seed, explore, env_steps, _TRIAL_VIDEO_LENGTH_S, _TRIAL_VIDEO_WORK_S
     )
     with tempfile.TemporaryDirectory() as scratch:
         write_video(Path(scratch, "video.mp4"), *clip)
@@ -77,11 +73,11 @@ def short_video(trial: Trial, module: Any, env_steps: int, seed: int) -> bytes:
 def rendering_faults(trials: Iterable[Trial]) -> list[str]:
     """Draws one frame of each env, and says why those that should draw cannot on this machine."""
     faults = []
-    for env_id, trial in {trial.settings.env.id: trial for trial in trials}.items():
+    for env_id, trial in {trial.settings.evaluation_env.id: trial for trial in trials}.items():
         plugins.activate(trial.files)
         try:
-            if is_drawable(trial.settings.env):
-                with drawing_env(trial.settings.env, 0) as env:
+            if is_drawable(trial.settings.evaluation_env):
+                with drawing_env(trial.settings.evaluation_env, 0) as env:
                     env.reset(seed=0)
                     picture_of(env)
         except Exception as error:

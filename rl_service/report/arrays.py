@@ -1,6 +1,8 @@
 """Arrays that trials stored, in one panel for each arm: lines, paths or a map of counts."""
 
+import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import matplotlib
@@ -17,27 +19,43 @@ from matplotlib.ticker import MaxNLocator
 from rl_service.errors import suggest
 from rl_service.report.drawing import Drawing, add_legend, colour, literal, mark_steps, panels, plottable
 from rl_service.report.results import Arm, NoData, Results
-from rl_service.spec.figures import ArraysFigure
+from rl_service.rollout.coverage import KEPT_CELLS
+from rl_service.spec.figures import ArraysFigure, FigureSettings, MapFigure
 
 type Stored = dict[str, np.ndarray]
+type Painter = Callable[[Figure, list[Axes], list[list[Stored]]], list[pd.DataFrame]]
 _MOST_PANELS = 12
+_MOST_BINS = 40
 _MOST_IN_A_LEGEND = 10
 
 
 def draw_arrays(settings: ArraysFigure, results: Results, arms: list[Arm]) -> Drawing:
-    name, names, stored = settings.arrays, set(), {}
+    return _draw_stored(settings, settings.arrays, arms, _KINDS)
+
+
+def draw_map(settings: MapFigure, results: Results, arms: list[Arm]) -> Drawing:
+    caption = (
+        "Steps in training, summed over finished seeds. Grey cells have none. "
+        f"Past {KEPT_CELLS:,} states, a trial keeps only an even sample of them."
+    )
+    drawing = _draw_stored(settings, "cells", arms, {"cells": (functools.partial(_draw_cells, settings.map), caption)})
+    return replace(drawing, title="Where the agent has been")
+
+
+def _draw_stored(settings: FigureSettings, name: str, arms: list[Arm], kinds: dict[str, tuple[Painter, str]]) -> Drawing:
+    names, stored = set(), {}
     for arm in arms:
         everything = [result.arrays() for result in arm.finished]
         names |= {key for arrays in everything for key in arrays}
         if seeds := [arrays[name] for arrays in everything if name in arrays]:
-            stored[arm.label] = seeds
+            stored[settings.shown_name(arm.trial.variant, arm.label)] = seeds
     if not stored:
         raise NoData(f"no finished trial has stored '{name}'. {suggest(name, names)}")
     shown = dict(list(stored.items())[:_MOST_PANELS])
     kind = str(next(iter(shown.values()))[0].get("kind"))
-    if kind not in _KINDS:
-        raise NoData(f"'{name}' is of the unknown kind '{kind}'. {suggest(kind, _KINDS)}")
-    draw, caption = _KINDS[kind]
+    if kind not in kinds:
+        raise NoData(f"'{name}' is of the unknown kind '{kind}'. {suggest(kind, kinds)}")
+    draw, caption = kinds[kind]
     figure, axes = panels(len(shown))
     try:
         frames = draw(figure, axes, list(shown.values()))
@@ -50,7 +68,7 @@ def draw_arrays(settings: ArraysFigure, results: Results, arms: list[Arm]) -> Dr
             axis.set_yscale("log")
     if len(shown) < len(stored):
         caption += f" The first {len(shown)} of {len(stored)} arms are shown."
-    return Drawing(name, caption, pd.concat(frames, ignore_index=True), figure)
+    return Drawing(name, caption, pd.concat(frames, ignore_index=True), figure, axes)
 
 
 def _draw_lines(figure: Figure, axes: list[Axes], arms: list[list[Stored]]) -> list[pd.DataFrame]:
@@ -98,16 +116,45 @@ def _draw_paths(figure: Figure, axes: list[Axes], arms: list[list[Stored]]) -> l
 
 def _draw_maps(figure: Figure, axes: list[Axes], arms: list[list[Stored]]) -> list[pd.DataFrame]:
     maps = [np.sum([arrays["counts"] for arrays in seeds], 0) for seeds in arms]
-    scale = LogNorm(1, max(10, *(counts.max() for counts in maps)), clip=False)
-    shades = matplotlib.colormaps["viridis"].with_extremes(bad="#f0f0f0")
+    shades, scale = _count_key(figure, axes, maps)
     frames = []
     for axis, counts in zip(axes, maps, strict=True):
         axis.imshow(np.ma.masked_equal(counts, 0), shades, scale, interpolation="nearest")
-        axis.set_axis_off()
+        axis.set(xticks=[], yticks=[], frame_on=False)
         rows, columns = np.indices(counts.shape)
         frames.append(pd.DataFrame({"row": rows.ravel(), "column": columns.ravel(), "count": counts.ravel()}))
-    figure.colorbar(ScalarMappable(scale, shades), ax=axes, label="count", shrink=0.85)
     return frames
+
+
+def _draw_cells(dimensions: tuple[int, int], figure: Figure, axes: list[Axes], arms: list[list[Stored]]) -> list[pd.DataFrame]:
+    points = [np.concatenate([arrays["points"][:, dimensions] for arrays in seeds]) for seeds in arms]
+    visits = [np.concatenate([arrays["visits"] for arrays in seeds]) for seeds in arms]
+    x_edges, y_edges = map(_edges, np.concatenate(points).T)
+    maps = [np.histogram2d(*xy.T, (x_edges, y_edges), weights=n)[0].T for xy, n in zip(points, visits, strict=True)]
+    shades, scale = _count_key(figure, axes, maps)
+    x, y = np.meshgrid((x_edges[1:] + x_edges[:-1]) / 2, (y_edges[1:] + y_edges[:-1]) / 2)
+    for axis, counts in zip(axes, maps, strict=True):
+        axis.pcolormesh(x_edges, y_edges, np.ma.masked_equal(counts, 0), cmap=shades, norm=scale, rasterized=True)
+        axis.set(xlabel=f"observation[{dimensions[0]}]", ylabel=f"observation[{dimensions[1]}]")
+    return [pd.DataFrame({"x": x.ravel(), "y": y.ravel(), "count": counts.ravel()}) for counts in maps]
+
+
+def _edges(values: np.ndarray) -> np.ndarray:
+    """A few distinct values, as in a grid world, each get a bin of their own."""
+    distinct = np.unique(values).astype(float)
+    if len(distinct) > _MOST_BINS:
+        return np.linspace(distinct[0], distinct[-1], _MOST_BINS + 1)
+    half = np.diff(distinct).min() / 2 if len(distinct) > 1 else 0.5
+    count = min(_MOST_BINS, round(np.ptp(distinct) / (2 * half)) + 1)
+    return np.linspace(distinct[0] - half, distinct[-1] + half, count + 1)
+
+
+def _count_key(figure: Figure, axes: list[Axes], maps: list[np.ndarray]) -> tuple[Any, LogNorm]:
+    """One colour bar for all the panels."""
+    scale = LogNorm(1, max(10, *(counts.max() for counts in maps)), clip=False)
+    shades = matplotlib.colormaps["viridis"].with_extremes(bad="#f0f0f0")
+    figure.colorbar(ScalarMappable(scale, shades), ax=axes, label="count", shrink=0.85)
+    return shades, scale
 
 
 def _colour_key(figure: Figure, axes: list[Axes], labels: list[str], title: str = "") -> dict[str, Any]:
@@ -127,7 +174,7 @@ def _label_axes(axis: Axes, arrays: Stored) -> None:
     axis.set(xlabel=literal(arrays.get("x_label", "")), ylabel=literal(arrays.get("y_label", "")))
 
 
-_KINDS: dict[str, tuple[Callable[[Figure, list[Axes], list[list[Stored]]], list[pd.DataFrame]], str]] = {
+_KINDS: dict[str, tuple[Painter, str]] = {
     "lines": (_draw_lines, "From the first finished seed of each arm."),
     "paths": (_draw_paths, "From the first finished seed of each arm. A dot marks the end of each path."),
     "map": (_draw_maps, "Counts summed over finished seeds. Grey cells have none."),

@@ -1,95 +1,69 @@
 """Puts a report together: its files, and the text that the terminal shows."""
 
-import base64
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
-import jinja2
 import pandas as pd
 
 from rl_service.report import tables
-from rl_service.report.arrays import draw_arrays
+from rl_service.report.arrays import draw_arrays, draw_map
 from rl_service.report.claims import Verdict, judge_claims
 from rl_service.report.combinations import draw_table
 from rl_service.report.curves import draw_curves
-from rl_service.report.drawing import Drawing, image_files, paper_style
+from rl_service.report.drawing import Drawing, paper_style
+from rl_service.report.outcomes import outcome_notes, outcome_tables
+from rl_service.report.page import Report, Section, render_page, table_files
 from rl_service.report.results import NoData, Results
 from rl_service.report.sweep import draw_sweep
-from rl_service.report.text import Table, csv_bytes
-from rl_service.spec.figures import ArraysFigure, CurvesFigure, FigureSettings, SweepFigure, TableFigure
-from rl_service.spec.trial import Experiment, file_name
-from rl_service.store.location import Location
-from rl_service.store.output import experiment_root
+from rl_service.report.text import csv_bytes, tally
+from rl_service.spec.figures import ArraysFigure, CurvesFigure, FigureSettings, MapFigure, SweepFigure, TableFigure
+from rl_service.spec.trial import file_name
 
-PAGE = "report.html"
 _DRAW: dict[type, Callable[..., Drawing]] = {
     CurvesFigure: draw_curves,
     SweepFigure: draw_sweep,
     ArraysFigure: draw_arrays,
+    MapFigure: draw_map,
     TableFigure: draw_table,
 }
 _MOST_VIDEOS = 12
 _MOST_DEFAULT_CURVES = 6
-
-
-@dataclass(frozen=True)
-class Report:
-    files: dict[str, bytes]
-    text: str
-    verdicts: list[Verdict]
-    overview: dict[str, str]
-    """How the trials and the claims stand, in a few words each."""
-
-    @property
-    def claims_hold(self) -> bool:
-        return all(verdict.outcome == "holds" for verdict in self.verdicts)
-
-
-@dataclass(frozen=True)
-class _Section:
-    """One entry of `figures`, drawn."""
-
-    title: str
-    caption: str
-    files: dict[str, bytes] = field(default_factory=dict)
-    image: bytes = b""
-    inches: float = 0.0
-    table: Table | None = None
+_EXPLORATION_METRICS = ("exploration/states",)
+_SHARES_TITLE = "Share of the total reward"
 
 
 def build_report(results: Results) -> Report:
-    experiment = results.experiment
-    verdicts, finals, left_out = judge_claims(results), tables.final_values(results), tables.left_out(results)
+    experiment, verdicts, left_out = results.experiment, judge_claims(results), tables.left_out(results)
     with paper_style():
         sections = [_draw(number, figure, results) for number, figure in enumerate(_figures_of(results), 1)]
-    data = {"trials": results.frame(), "final_values": tables.with_seed_columns(finals)}
-    final_tables = tables.final_tables(finals)
+    finals = tables.final_values(results.arms, results.headline_metrics)
+    final_tables, further = tables.final_tables(finals), outcome_tables(results)
     if ranking := tables.ranking(results):
-        final_tables.append(ranking[0])
-        data["ranking"] = ranking[1]
-    if verdicts:
-        data["claims"] = _claims_frame(verdicts)
-    overview = {"trials": _tally([result.state for result in results.trials])}
+        further["ranking"] = ranking
+    shown = final_tables + [table for table, _ in further.values()]
+    overview = {"trials": tally(result.state for result in results.trials)}
     overview |= {"claims": f"{sum(v.outcome == 'holds' for v in verdicts)} of {len(verdicts)} hold"} if verdicts else {}
     notes = results.notes + _notes(results, verdicts)
 
-    page = _template().render(
-        experiment=experiment,
+    files = render_page(
+        experiment.name,
+        description=experiment.overview.description,
         overview=overview,
         notes=notes,
         verdicts=verdicts,
         left_out=left_out,
         sections=sections,
-        tables=final_tables,
+        tables=shown,
         videos=_videos(results),
         arms=results.arms,
     )
-    files = {PAGE: page.encode()} | {f"{name}.csv": csv_bytes(frame) for name, frame in data.items()}
+    data = {"trials": results.frame(), "final_values": tables.with_seed_columns(finals)}
+    data |= {"claims": _claims_frame(verdicts)} if verdicts else {}
+    files |= {f"{name}.csv": csv_bytes(frame) for name, frame in data.items()} | table_files(further)
+    files["final_values.tex"] = "\n".join(table.as_latex() for table in final_tables).encode()
     files |= {name: contents for section in sections for name, contents in section.files.items()}
 
-    printed = [*final_tables, *(section.table for section in sections), left_out]
+    printed = [*shown, *(section.table for section in sections), left_out]
     blocks = [f"{experiment.name}: {overview['trials']}", *(table.as_text() for table in printed if table)]
     blocks += [f"{section.title}: {section.caption}" for section in sections if not section.files]
     if verdicts:
@@ -97,39 +71,30 @@ def build_report(results: Results) -> Report:
     return Report(files, "\n\n".join(blocks + notes), verdicts, overview)
 
 
-def write_report(report: Report, output: Location, experiment: Experiment) -> Location:
-    """Returns the page. Figures of the previous report go, so that none is taken for a current one."""
-    root = experiment_root(output / "reports", experiment)
-    for name, contents in report.files.items():
-        (root / name).write_bytes(contents)
-    for file in root.children():
-        if file.name not in report.files and file.name.startswith(("figure", "ranking.csv", "claims.csv")):
-            file.delete()
-    return root / PAGE
-
-
 def _figures_of(results: Results) -> list[FigureSettings]:
-    if figures := results.experiment.overview.figures:
-        return list(figures)
-    metrics = results.headline_metrics[:_MOST_DEFAULT_CURVES]
-    return [CurvesFigure(curves=metrics)] if metrics else []
+    figures = list(results.experiment.overview.figures)
+    drawn = {metric for figure in figures for metric in figure.metrics}
+    exploration = [metric for metric in _EXPLORATION_METRICS if metric in results.metrics]
+    if not figures and (metrics := list(dict.fromkeys(results.headline_metrics[:_MOST_DEFAULT_CURVES] + exploration))):
+        figures.append(CurvesFigure(curves=metrics))
+    # The shares of a lone reward and of the task say nothing that those of the bonuses do not.
+    mixed = [arm for arm in results.arms if len(arm.trial.settings.rewards) > 1]
+    logged = {metric for arm in mixed for result in arm.results for metric in result.series}
+    if shares := sorted(metric for metric in logged - drawn - {"share/task"} if metric.startswith("share/")):
+        variants = list(dict.fromkeys(arm.trial.variant for arm in mixed))
+        figures.append(CurvesFigure(curves=shares[:_MOST_DEFAULT_CURVES], variants=variants, title=_SHARES_TITLE))
+    return figures
 
 
-def _draw(number: int, settings: FigureSettings, results: Results) -> _Section:
+def _draw(number: int, settings: FigureSettings, results: Results) -> Section:
     arms = [arm for arm in results.arms if arm.trial.variant in (settings.variants or results.variants)]
     try:
         if not arms:
             raise NoData("its variants are not in this report")
-        drawing = _DRAW[type(settings)](settings, results, arms)
+        drawing = _DRAW[type(settings)](settings, results, arms).labelled(settings)
     except NoData as reason:
-        return _Section(settings.title or f"Figure {number}", f"Not drawn: {reason}")
-    title = settings.title or drawing.title
-    stem = f"figure{number}-{file_name(title.lower())}"
-    files = {f"{stem}.csv": csv_bytes(drawing.data)}
-    if isinstance(drawing.body, Table):
-        return _Section(title, drawing.caption, files, table=drawing.body)
-    files |= {stem + suffix: contents for suffix, contents in image_files(drawing.body).items()}
-    return _Section(title, drawing.caption, files, files[f"{stem}.png"], drawing.body.get_figwidth())
+        return Section(settings.title or f"Figure {number}", f"Not drawn: {reason}")
+    return Section.of(f"figure{number}-{file_name(drawing.title.lower())}", drawing)
 
 
 def _claims_frame(verdicts: list[Verdict]) -> pd.DataFrame:
@@ -142,15 +107,14 @@ def _claims_frame(verdicts: list[Verdict]) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _tally(words: list[str]) -> str:
-    return ", ".join(f"{count} {word}" for word, count in Counter(words).items())
-
-
 def _notes(results: Results, verdicts: list[Verdict]) -> list[str]:
     experiment = results.experiment
     notes = ["This is a smoke run, too short for its values to mean anything."] if experiment.smoke else []
     if cut := [arm.name for arm in results.arms if any(arm.values("eval/cut_short").values())]:
         notes.append(tables.cut_short_note(f"Some evaluation episodes of {', '.join(cut)}"))
+    if held_out := [variant for variant, arms in results.variants.items() if arms[0].trial.settings.evaluation.env]:
+        notes.append(f"The eval/ metrics of {', '.join(held_out)} come from evaluation.env, not the training env.")
+    notes += outcome_notes(results)
     if unjudged := len(experiment.overview.claims) - len(verdicts):
         notes.append(f"Claims not checked, because --variant left out a variant that they name: {unjudged}.")
     return notes
@@ -164,15 +128,3 @@ def _videos(results: Results) -> list[tuple[str, bytes]]:
     files = [(first.trial.name, file) for first in firsts for file in first.folder.artifacts.children()]
     videos = [(name, file) for name, file in files if file.name.endswith(".mp4")]
     return [(name, file.read_bytes()) for name, file in videos[:_MOST_VIDEOS]]
-
-
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("rl_service.report", ""),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["base64"] = lambda contents: base64.b64encode(contents).decode()
-    return environment.get_template("page.html.j2")

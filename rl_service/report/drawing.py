@@ -3,9 +3,9 @@
 import io
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import matplotlib
@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from rl_service.report.text import Table
+from rl_service.spec.figures import FigureSettings
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, then four of Paul Tol's.
 _COLOURS = "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #000000 #999933 #882255 #332288 #888888".split()  # noqa: SIM905
@@ -45,6 +46,18 @@ class Drawing:
     caption: str
     data: pd.DataFrame
     body: Figure | Table
+    axes: Sequence[Axes] = ()
+
+    def labelled(self, settings: FigureSettings) -> Drawing:
+        """With the spec's own words in place of ours."""
+        for index, axis in enumerate(self.axes):
+            if settings.x_label is not None:
+                axis.set_xlabel(literal(settings.x_label))
+            if settings.y_label is not None:
+                axis.set_ylabel(literal(settings.y_label[index % len(settings.y_label)]))
+        if settings.title and isinstance(self.body, Figure):
+            self.body.suptitle(literal(settings.title), fontsize=10)
+        return replace(self, title=settings.title or self.title)
 
 
 @contextmanager

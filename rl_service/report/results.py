@@ -11,9 +11,17 @@ import pandas as pd
 
 from rl_service.errors import InputError, suggest
 from rl_service.report.statistics import Estimate, estimate_mean, is_rate
+from rl_service.spec.model import Overview
 from rl_service.spec.trial import Experiment, Trial
 from rl_service.store.folder import Row, TrialFolder
-from rl_service.store.lineage import SetAside, describe_set_aside, superseded, with_earlier_behaviour
+from rl_service.store.layout import folders_in
+from rl_service.store.lineage import (
+    SetAside,
+    describe_set_aside,
+    superseded,
+    with_earlier_behaviour,
+    with_searched_points,
+)
 from rl_service.store.location import Location
 from rl_service.store.output import Shelf, experiment_root
 from rl_service.store.standing import standing
@@ -143,7 +151,8 @@ class Results:
     def headline_metrics(self) -> list[str]:
         """Those that the spec cares about, the most important first."""
         overview = self.experiment.overview
-        named = [claim.metric for claim in overview.claims] + [m for f in overview.figures for m in f.metrics]
+        named = [overview.search.metric] if overview.search else []
+        named += [claim.metric for claim in overview.claims] + [m for f in overview.figures for m in f.metrics]
         known = [metric for metric in dict.fromkeys([*named, _USUAL_METRIC]) if metric in self.metrics]
         others = (m for m in self.metrics if not m.startswith(("perf/", COUNT_PREFIX)))
         return known or [m for m in others if not m.endswith(STDERR_SUFFIX)][:4]
@@ -156,9 +165,7 @@ class Results:
         """One row for each trial. Only finished ones have metrics, so that no mean takes in the others."""
         rows = []
         for result in self.trials:
-            trial = result.trial
-            row: dict[str, Any] = {"spec": trial.spec, "variant": trial.variant, "arm": trial.arm, "seed": trial.seed}
-            row |= trial.point | {"state": result.state, "env_steps": result.env_steps, "error": result.error}
+            row = _about(result) | {"env_steps": result.env_steps, "error": result.error}
             row["folder"] = str(result.folder.root)
             if result.state == "finished":
                 values = {metric: result.value(metric) for metric in sorted(result.series)}
@@ -166,16 +173,41 @@ class Results:
             rows.append(row)
         return pd.DataFrame(rows)
 
+    def curves(self) -> pd.DataFrame:
+        """One row for each value that a trial logged up to its stop."""
+        logged = [
+            (index, *entry) for index, result in enumerate(self.trials) for entry in sorted(result.series.items())
+        ]
+        lengths = [len(series.steps) for _, _, series in logged]
+        trials = pd.DataFrame([_about(result) for result in self.trials])
+        frame = trials.iloc[np.repeat([index for index, _, _ in logged], lengths)].reset_index(drop=True)
+        steps, values = np.concatenate([np.empty((2, 0)), *(np.array(series) for _, _, series in logged)], axis=1)
+        metrics = np.repeat([metric for _, metric, _ in logged], lengths)
+        return frame.assign(metric=metrics, env_steps=steps.astype(int), value=values)
+
+
+def _about(result: TrialResult) -> dict[str, Any]:
+    trial = result.trial
+    names = {"spec": trial.spec, "variant": trial.variant, "arm": trial.arm, "seed": trial.seed}
+    return names | trial.point | {"state": result.state}
+
 
 def read_results(output: Location, experiment: Experiment) -> Results:
     shelf = Shelf(output)
-    experiment, caveats = with_earlier_behaviour(shelf, experiment)
+    experiment, caveats = with_earlier_behaviour(shelf, with_searched_points(shelf, experiment))
     arms = defaultdict(list)
     for trial, folder in shelf.place_all(experiment):
         # Not by name, in which numbers are rounded.
         arms[trial.variant, repr(trial.point)].append(_read_trial(trial, folder))
     grouped = [Arm(results[0].trial.arm, results) for results in arms.values()]
     return Results(experiment, grouped, superseded(shelf, experiment), caveats)
+
+
+def read_run(folder: TrialFolder) -> Results:
+    """One trial as it last ran. It is named with the start of its own id, since its twin may stand beside it."""
+    trial = folder.trial()
+    arm = Arm(f"{trial.name} ({(folder.run_ids() or [folder.record()['uid']])[-1][:8]})", [_read_trial(trial, folder)])
+    return Results(Experiment(trial.spec, Overview(), [trial], trial.smoke), [arm])
 
 
 def require_results(output: Location, results: Results) -> None:
@@ -187,7 +219,7 @@ def require_results(output: Location, results: Results) -> None:
     if experiment_root(output, results.experiment).children():
         advice = "If the trials there were meant, give the same --profile and --set as they had."
         raise InputError(" ".join([problem, *results.notes, advice]))
-    others = [root.name for root in output.children() if any(TrialFolder(c).exists() for c in root.children())]
+    others = [root.name for root in output.children() if folders_in(root)]
     raise InputError(f"{problem} These have results: {', '.join(others)}." if others else problem)
 
 

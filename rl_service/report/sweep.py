@@ -29,7 +29,9 @@ def draw_sweep(settings: SweepFigure, results: Results, arms: list[Arm]) -> Draw
             point = arm.trial.point
             name = replace(arm.trial, point={key: value for key, value in point.items() if key != path}).arm
             row = {"line": name, path: point.get(path), "mean": estimate.mean, "stderr": estimate.stderr}
-            lines[name].append((path in point, row | {"seeds": len(arm.values(settings.metric))}))
+            lines[settings.shown_name(arm.trial.variant, name)].append(
+                (path in point, row | {"seeds": len(arm.values(settings.metric))})
+            )
     if not lines:
         raise NoData("none of its trials has finished")
 
@@ -50,7 +52,7 @@ def draw_sweep(settings: SweepFigure, results: Results, arms: list[Arm]) -> Draw
     if partial := [f"{arm.name} ({n} of {len(arm.results)} seeds)" for arm, n in counts if n < len(arm.results)]:
         caption += f" Some seeds are left out: {', '.join(partial[:10])}{', ...' if len(partial) > 10 else '.'}"
     data = pd.DataFrame([row for entries in lines.values() for _, row in entries])
-    return Drawing(f"{settings.metric} against {path}", caption, data, figure)
+    return Drawing(f"{settings.metric} against {path}", caption, data, figure, [axis])
 
 
 def _lay_out(axis: Axes, values: list[Any]) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """The tables of every report: final values, the grid's ranking, and the trials that did not finish."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -22,18 +23,19 @@ from rl_service.rollout.evaluation import MAX_EPISODE_STEPS
 _FINAL_COLUMNS = "metric arm env_steps seeds planned_seeds mean stderr iqm low high interval over values".split()  # noqa: SIM905
 
 
-def final_values(results: Results) -> pd.DataFrame:
-    rows = [_final_value(arm, metric) for metric in results.headline_metrics for arm in results.arms]
-    return pd.DataFrame([row for row in rows if row], columns=_FINAL_COLUMNS)
+def final_values(arms: list[Arm], metrics: list[str], keep_all: bool = False) -> pd.DataFrame:
+    """An arm that lacks the final value is shown as such. One that has no such metric at all is left out."""
+    pairs = [(arm, metric) for metric in metrics for arm in arms]
+    kept = [(a, m) for a, m in pairs if keep_all or not a.finished or any(m in r.series for r in a.finished)]
+    return pd.DataFrame([_final_value(*pair) for pair in kept], columns=_FINAL_COLUMNS)
 
 
-def _final_value(arm: Arm, metric: str) -> dict[str, Any] | None:
+def _final_value(arm: Arm, metric: str) -> dict[str, Any]:
     by_seed, estimate = arm.values(metric), arm.estimate(metric)
     row = {"metric": metric, "arm": arm.name, "seeds": len(by_seed), "planned_seeds": len(arm.results)}
     row |= {"values": by_seed, "interval": "", "over": arm.episodes_with(metric)}
     if estimate is None:
-        # An arm that lacks the final value is shown as such. One that has no such metric at all is not.
-        return None if arm.finished and not any(metric in result.series for result in arm.finished) else row
+        return row
     values = list(by_seed.values())
     row |= {"mean": estimate.mean, "stderr": estimate.stderr}
     row["env_steps"] = max(result.env_steps for result in arm.finished)
@@ -46,12 +48,12 @@ def _final_value(arm: Arm, metric: str) -> dict[str, Any] | None:
     return row
 
 
-def final_tables(finals: pd.DataFrame) -> list[Table]:
+def final_tables(finals: pd.DataFrame, without: Sequence[str] = ()) -> list[Table]:
     tables = []
     for metric, group in finals.groupby("metric", sort=False):
         rows = [_final_cells(row) for row in group.to_dict("records")]
         unused = {"interquartile mean": group["iqm"].isna().all(), "reported by": (group["over"] == "").all()}
-        header = [name for name in rows[0] if not unused.get(name)]
+        header = [name for name in rows[0] if not unused.get(name) and name not in without]
         tables.append(Table(str(metric), header, [[row[name] for name in header] for row in rows]))
     return tables
 
@@ -79,7 +81,8 @@ def rank(results: Results, arms: list[Arm]) -> list[Arm]:
     """Best first, by the mean of the first headline metric. Arms that lack a seed or a value come last."""
     if not results.headline_metrics:
         return arms
-    metric, sign = results.headline_metrics[0], 1 if _lower_is_better(results) else -1
+    metric = results.headline_metrics[0]
+    sign = 1 if lower_is_better(results, metric) else -1
 
     def key(arm: Arm) -> tuple[bool, float]:
         estimate = arm.estimate(metric)
@@ -90,8 +93,10 @@ def rank(results: Results, arms: list[Arm]) -> list[Arm]:
     return sorted(arms, key=key)
 
 
-def _lower_is_better(results: Results) -> bool:
-    claims = [claim for claim in results.experiment.overview.claims if claim.metric == results.headline_metrics[0]]
+def lower_is_better(results: Results, metric: str) -> bool:
+    if (search := results.experiment.overview.search) and search.metric == metric:
+        return search.mode == "min"
+    claims = [claim for claim in results.experiment.overview.claims if claim.metric == metric]
     return bool(claims) and claims[0].above is None
 
 
@@ -108,7 +113,7 @@ def ranking(results: Results) -> tuple[Table, pd.DataFrame] | None:
         )
         row = {"rank": place if estimate else None, "variant": arm.trial.variant} | arm.trial.point
         data.append(row | {"metric": metric, "mean": mean, "stderr": stderr, "seeds": len(arm.values(metric))})
-    title = f"Grid points by {metric}, {'lowest' if _lower_is_better(results) else 'highest'} first"
+    title = f"Grid points by {metric}, {'lowest' if lower_is_better(results, metric) else 'highest'} first"
     return Table(title, ["rank", "arm", "mean ± s.e."], cells), pd.DataFrame(data).astype({"rank": "Int64"})
 
 

@@ -1,13 +1,21 @@
 """Numbers and tables as text, for the terminal, the page and CSV files."""
 
 import math
+import re
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
 from rich.cells import cell_len
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 MISSING = "-"
+_LATEX = {mark: f"\\{mark}" for mark in "&%$#_{}"} | {"±": r"$\pm$", "\n": " ", "\r": " "}
+_LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}"}
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -16,12 +24,16 @@ def number(value: float, digits: int = 4) -> str:
     return f"{value + 0.0:.{digits}g}"
 
 
-def interval(bounds: tuple[float, float]) -> str:
-    return MISSING if any(map(math.isnan, bounds)) else f"[{number(bounds[0])}, {number(bounds[1])}]"
+def interval(bounds: tuple[float, float], digits: int = 4) -> str:
+    return MISSING if any(map(math.isnan, bounds)) else f"[{number(bounds[0], digits)}, {number(bounds[1], digits)}]"
 
 
 def with_stderr(mean: float, stderr: float) -> str:
     return number(mean) if math.isnan(stderr) else f"{number(mean)} ± {number(float(f'{stderr:.2g}'))}"
+
+
+def tally(words: Iterable[str]) -> str:
+    return ", ".join(f"{count} {word}" for word, count in Counter(words).items())
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,18 @@ class Table:
         if len(self.rows) > most_rows:
             lines.append(f"and {len(self.rows) - most_rows} more rows in the report")
         return "\n".join([self.title, *(f"  {line}".rstrip() for line in lines)])
+
+    def as_latex(self) -> str:
+        """A tabular for the package booktabs, with the title as a comment."""
+        header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in [self.header, *self.rows])
+        lines = [f"% {' '.join(self.title.split())}", rf"\begin{{tabular}}{{{'l' * len(self.header)}}}", r"\toprule"]
+        return "\n".join([*lines, header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def _latex(cell: str) -> str:
+    """At the start of a row, a bracket or a star would be read as a part of the line break before it."""
+    escaped = re.sub(r"(?<![\w.-])-(?=\d)", "$-$", cell.translate(str.maketrans(_LATEX)))
+    return f"{{}}{escaped}" if cell.lstrip().startswith(("[", "*", "(")) else escaped
 
 
 def csv_bytes(data: pd.DataFrame) -> bytes:

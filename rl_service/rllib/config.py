@@ -139,7 +139,7 @@ class ArrayConfig(AlgorithmConfig):
             found = learner_class(self.name)
         # A remote Learner gets its class before it has the trial's files.
         for module in list(sys.modules.values()) if ":" in self.name else ():
-            if plugins.is_bundled(str(vars(module).get("__file__"))):
+            if plugins.name_in_bundle(str(vars(module).get("__file__"))):
                 cloudpickle.register_pickle_by_value(module)
         return found
 

@@ -19,6 +19,8 @@ from rl_service.envs.spaces import Spaces
 from rl_service.errors import InputError, SettingError
 from rl_service.rewards.reward_set import RewardSet
 from rl_service.rewards.trying import try_rewards
+from rl_service.rollout.coverage import num_dimensions
+from rl_service.spec.figures import MapFigure
 from rl_service.spec.model import TrialSettings
 
 _IN_PLACE_OF_A_WRAPPER = {
@@ -45,11 +47,12 @@ _tried_networks: set[Any] = set()
 def check_trial(settings: TrialSettings, files: plugins.Bundle) -> tuple[Probe, RewardSet]:
     """Each distinct env and set of rewards is tried once, however many trials share it."""
     plugins.activate(files)
-    env_key = (settings.env.model_dump_json(), *files.values())
-    if env_key not in _probes:
-        with blaming("env", settings.env.id):
-            _probes[env_key] = _probe(settings.env)
-    probe = _probes[env_key]
+    env_key, probe = _probe_once(settings.env, files)
+    if settings.evaluation.env:
+        try:
+            _refuse_other_spaces(probe.spaces, _probe_once(settings.evaluation.env, files)[1].spaces)
+        except SettingError as error:
+            raise error.within("evaluation") from error.__cause__
     try:
         settings.algorithm.check(probe.spaces, settings.resources)
     except SettingError as error:
@@ -64,6 +67,34 @@ def check_trial(settings: TrialSettings, files: plugins.Bundle) -> tuple[Probe, 
             _reward_sets[rewards_key] = rewards
     _try_networks(settings, probe.spaces, rewards_key)
     return probe, _reward_sets[rewards_key]
+
+
+def check_map(figure: MapFigure, settings: TrialSettings, files: plugins.Bundle) -> None:
+    count = num_dimensions(check_trial(settings, files)[0].spaces) if settings.algorithm.has_policy else 0
+    if max(figure.map) >= count:
+        subject = f"{settings.algorithm.name} on {settings.env.id}"
+        raise SettingError("map", f"{subject} keeps {count} of the observation's numbers, which are counted from 0")
+
+
+def _probe_once(env: EnvSettings, files: plugins.Bundle) -> tuple[Any, Probe]:
+    key = (env.model_dump_json(), *files.values())
+    if key not in _probes:
+        with blaming("env", env.id):
+            _probes[key] = _probe(env)
+    return key, _probes[key]
+
+
+def _refuse_other_spaces(trained: Spaces, evaluated: Spaces) -> None:
+    def describe(spaces: Spaces) -> str:
+        parts = (
+            f"{name} {list(part.stacked_shape)} of {part.dtype} as {part.kind} ({part.width} inputs a frame)"
+            for name, part in spaces.parts.items()
+        )
+        mask = f", masked by {spaces.mask.source}" if spaces.mask else ""
+        return f"observations {', '.join(parts)} and actions {spaces.actions}{mask}"
+
+    if describe(trained) != describe(evaluated):
+        raise SettingError("env", f"the policy is trained for {describe(trained)}, and this has {describe(evaluated)}")
 
 
 def _try_networks(settings: TrialSettings, spaces: Spaces, key: Any) -> None:
@@ -87,7 +118,7 @@ def blaming(section: str, name: str) -> Iterator[None]:
     except (InputError, EnvFault) as error:
         raise SettingError(section, str(error)) from error
     except Exception as error:
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if plugins.is_bundled(f.filename)]
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if plugins.name_in_bundle(f.filename)]
         where = f"{frames[-1].filename.rpartition('/')[2]}, line {frames[-1].lineno}," if frames else name
         cause = " ".join(str(error).partition(" was raised from the environment creator")[0].split())
         last = traceback.extract_tb(error.__traceback__)[-1]

@@ -1,6 +1,7 @@
 """Reads YAML into mappings that remember where each key was written."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -141,11 +142,24 @@ class _Reader:
 
 def has_typed_keys(path: KeyPath) -> bool:
     """Keys are names, so a variant may be called `off` or `0.9`. Within a plug-in's own value, 1 is a number."""
-    return "kwargs" in path[:-1] or "rewards" in path[:-2]
+    return not {"kwargs", "env_config"}.isdisjoint(path[:-1]) or "rewards" in path[:-2]
 
 
-def dump(value: Any) -> str:
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+def dump(value: Any, compact: bool = False) -> str:
+    """`compact` writes each innermost list and mapping in brackets, as people do."""
+    style = None if compact else False
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=style, width=116)
+
+
+def read_document(path: Path, source: str) -> Section:
+    try:
+        with path.open("rb") as file:
+            document = parse(file.read(MAX_BYTES + 1), source)
+    except OSError as error:
+        raise InputError(f"{source}: {error.strerror}") from error
+    if not isinstance(document, Section):
+        raise InputError(f"{source}: a spec is a mapping with at least env, algorithm and stop")
+    return document
 
 
 def parse(text: bytes | str, source: str, numbered: bool = True, path: KeyPath = ()) -> Any:

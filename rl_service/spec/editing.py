@@ -58,7 +58,7 @@ def _compose(first: Any, second: Any, path: KeyPath) -> Any:
 
 def _replaces(key: Any, old: Section, new: Section) -> bool:
     if key == "stop":
-        return old.keys() != new.keys()
+        return ("episodes" in old and "env_steps" in new) or ("env_steps" in old and "episodes" in new)
     identifier = _IDENTIFYING_KEYS.get(key)
     return identifier in old and identifier in new and str(old[identifier]).lower() != str(new[identifier]).lower()
 

@@ -5,16 +5,36 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
 from rl_service.errors import KeyPath, SettingError, suggest
-from rl_service.settings import Number, Settings, Whole
+from rl_service.settings import Count, Number, Settings, Whole
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
 
 
 class FigureSettings(Settings):
     title: str | None = None
-    """Its heading in the report, and the name of its files."""
+    """Drawn above it. Also its heading in the report, and the name of its files."""
     variants: Annotated[list[str], Field(min_length=1)] | None = None
     """Those to show. By default, all."""
     log_y: bool = False
     """Whether values are on a logarithmic axis."""
+    x_label: str | None = None
+    """In place of the usual label of the x axis."""
+    y_label: Annotated[list[str], BeforeValidator(_as_list)] | None = None
+    """In place of the metric's name. With several curves, a list with a label for each."""
+    legend: dict[str, str] = Field(default_factory=dict)
+    """The names to show for variants, as in `{rnd: "PPO + RND"}`."""
+
+    @model_validator(mode="after")
+    def _check_labels(self) -> Self:
+        if self.y_label is not None and len(self.y_label) != max(1, len(self.metrics)):
+            raise SettingError("y_label", f"needs one label for each of: {', '.join(self.metrics) or 'its arrays'}")
+        return self
+
+    def shown_name(self, variant: str, name: str) -> str:
+        """`name` is that of one of the variant's arms or lines."""
+        return self.legend.get(variant, variant) + name.removeprefix(variant)
 
     @property
     def metrics(self) -> list[str]:
@@ -22,16 +42,12 @@ class FigureSettings(Settings):
 
     def named_variants(self) -> list[tuple[KeyPath, str]]:
         """Each variant that it refers to, with the setting that does."""
-        return [(("variants",), name) for name in self.variants or ()]
+        return [(("variants",), name) for name in self.variants or ()] + [(("legend", n), n) for n in self.legend]
 
     def check_variants(self, variants: list[str]) -> None:
         for path, name in self.named_variants():
             if name not in variants:
                 raise SettingError(path, f"there is no variant '{name}'. {suggest(name, variants)}")
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
 
 
 class CurvesFigure(FigureSettings):
@@ -41,6 +57,8 @@ class CurvesFigure(FigureSettings):
     """The metrics to draw against env steps, one panel each."""
     shift: dict[str, Whole] = Field(default_factory=dict)
     """Env steps by which to move a variant to the right, so as to count its pre-training."""
+    smoothing: Count = 1
+    """Each point is the mean of up to this many logged values: its own, and those before it."""
 
     @property
     def metrics(self) -> list[str]:
@@ -70,6 +88,20 @@ class ArraysFigure(FigureSettings):
     """The name of a file in each trial's `arrays` folder, without `.npz`."""
 
 
+class MapFigure(FigureSettings):
+    """Where the agent has been in training, in one panel for each arm."""
+
+    map: tuple[Whole, Whole]
+    """The x and the y axis, as indices into the observation's numbers. Images do not count."""
+
+    @model_validator(mode="after")
+    def _check_axes(self) -> Self:
+        self.refuse_unused(["log_y"], "on a map")
+        if self.map[0] == self.map[1]:
+            raise SettingError("map", "needs two different indices")
+        return self
+
+
 class TableFigure(FigureSettings):
     """Sums and differences of variants' final values, with their standard errors."""
 
@@ -82,7 +114,7 @@ class TableFigure(FigureSettings):
 
     @model_validator(mode="after")
     def _check_axis(self) -> Self:
-        self.refuse_unused(["log_y"], "on a table")
+        self.refuse_unused(["log_y", "x_label", "y_label", "legend"], "on a table")
         return self
 
     @property
@@ -103,6 +135,7 @@ FIGURES: dict[str, type[FigureSettings]] = {
     "curves": CurvesFigure,
     "sweep": SweepFigure,
     "arrays": ArraysFigure,
+    "map": MapFigure,
     "table": TableFigure,
 }
 

@@ -50,11 +50,12 @@ def paths_in(env: EnvSettings) -> list[str]:
     ]
 
 
-def outside_inputs(env: EnvSettings) -> Recipe:
+def outside_inputs(envs: list[EnvSettings]) -> Recipe:
     """A hash of each that exists on this machine."""
-    variables = credentials.plain_variables(_kwargs_of(env))
+    variables = credentials.plain_variables(list(map(_kwargs_of, envs)))
     inputs = {f"variable {name}": slow_hash(value) for name, value in variables.items()}
-    files = (text for text in paths_in(env) if os.path.isabs(_place(text)) and os.path.isfile(_place(text)))
+    texts = (text for env in envs for text in paths_in(env))
+    files = (text for text in texts if os.path.isabs(_place(text)) and os.path.isfile(_place(text)))
     return inputs | {f"file {text}": hash_of(Path(_place(text))) for text in files}
 
 
@@ -76,13 +77,13 @@ def keeping_those_read(inputs: Recipe) -> Iterator[None]:
             del inputs[entry]
 
 
-def changed_surroundings(recipe: Recipe, inputs: Recipe, env: EnvSettings) -> list[str]:
+def changed_surroundings(recipe: Recipe, inputs: Recipe, envs: list[EnvSettings]) -> list[str]:
     """What a stored trial relied on, did not keep a copy of, and would find different on this machine."""
     # A package that travels with the trial is the same everywhere.
     travelling = {re.split(r"[/.]", entry[5:])[0] for entry in recipe if entry.startswith("file ")}
     packages = {entry[8:] for entry in recipe if entry.startswith("package ") and not is_behaviour(entry)} - travelling
     then = inputs | {f"package {name}": recipe[f"package {name}"] for name in packages}
-    now = outside_inputs(env) | {f"package {name}": version for name in packages if (version := version_of(name))}
+    now = outside_inputs(envs) | {f"package {name}": version for name in packages if (version := version_of(name))}
     return [describe_change(e, then[e], now[e]) for e in differing(then, now) if e in then and e in now]
 
 

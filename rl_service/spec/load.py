@@ -2,6 +2,7 @@
 
 import operator
 import os
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,14 +15,17 @@ from rl_service import credentials, plugins
 from rl_service.errors import InputError, KeyPath, SettingError, exits_as_errors, suggest
 from rl_service.settings import first_fault
 from rl_service.spec import search
-from rl_service.spec.checks import check_trial
-from rl_service.spec.document import MAX_BYTES, Section, origin_of, parse, plain
+from rl_service.spec.checks import check_map, check_trial
+from rl_service.spec.convert import rllib_experiments
+from rl_service.spec.document import Section, origin_of, plain, read_document
 from rl_service.spec.editing import apply_set, is_search, merge, replace_at, walk
+from rl_service.spec.figures import MapFigure
 from rl_service.spec.gather import Gathered, gather
 from rl_service.spec.inputs import keeping_those_read, outside_inputs, paths_in
 from rl_service.spec.model import MAX_TRIALS, Overview, Repeats, StartFrom, TrialSettings
 from rl_service.spec.recipe import SOURCE, recipe_of
 from rl_service.spec.schedules import check_schedules
+from rl_service.spec.space import Space
 from rl_service.spec.trial import Experiment, Trial, digest
 
 _ARM_KEYS = [*TrialSettings.model_fields, *Repeats.model_fields]
@@ -49,15 +53,26 @@ def tuned_examples() -> dict[str, Path]:
     return {file.stem: file for file in sorted(folder.glob("*.yaml"))}
 
 
+def spec_file(name: str | os.PathLike[str]) -> Path | None:
+    """`.yaml` may be left out."""
+    files = (Path(f"{os.fspath(name)}{suffix}") for suffix in ("", ".yaml", ".yml"))
+    return next((file for file in files if file.is_file()), None)
+
+
 def find_spec(name: str | os.PathLike[str]) -> Path:
+    if found := spec_file(name):
+        return found
     path = Path(name)
-    if path.is_file():
-        return path
     examples = tuned_examples()
     if path.parent in (Path(), Path("tuned_examples")) and path.stem in examples:
         return examples[path.stem]
     choices = [*examples, *(str(file) for file in path.parent.glob("*.y*ml"))]
     raise InputError(f"{name}: there is no such spec file or tuned example. {suggest(name, choices)}")
+
+
+def profiles_of(path: Path) -> list[str]:
+    profiles = read_document(path, str(path)).get("profiles")
+    return list(profiles) if isinstance(profiles, dict) else []
 
 
 def load_experiments(names: Sequence[str | os.PathLike[str]], options: Options) -> list[Experiment]:
@@ -106,13 +121,10 @@ class _Spec:
         self.arms = {name: merge(base, edits, is_variant=True) for name, edits in self.variants.items()}
 
     def _read(self) -> Section:
-        try:
-            with self.path.open("rb") as file:
-                document = parse(file.read(MAX_BYTES + 1), self.source)
-        except OSError as error:
-            raise InputError(f"{self.source}: {error.strerror}") from error
-        if not isinstance(document, Section):
-            raise InputError(f"{self.source}: a spec is a mapping with at least env, algorithm and stop")
+        document = read_document(self.path, self.source)
+        if rllib_experiments(document) and "algorithm" not in document:
+            command = f"rl-service convert {shlex.quote(str(self.path))} > new.yaml"
+            raise InputError(f"{self.source} is in RLlib's old form. Make a spec from it with `{command}`.")
         with self._locating(document):
             _check_keys(document, _SPEC_KEYS)
             _named_sections(document, "variants", _ARM_KEYS)
@@ -131,8 +143,33 @@ class _Spec:
             raise InputError(f"{self.source}: {total:,} trials are past the limit of {MAX_TRIALS:,}")
         trials = [trial for name in chosen for trial in self.trials_of(name)]
         with self._locating(self.document):
-            self._check_overview(self.arms)
-        return Experiment(self.name, self.overview, trials, self.options.smoke, self.path)
+            self._check_overview(self.arms, trials)
+        spaces = {name: self._space(name) for name in chosen if self._is_searched(name)}
+        return Experiment(self.name, self.overview, trials, self.options.smoke, self.path, spaces)
+
+    def _is_searched(self, variant: str) -> bool:
+        return bool(self.overview.search) and not self.options.smoke and search.is_random(self.arms[variant])
+
+    def _space(self, variant: str) -> Space:
+        arm, first = self.arms[variant], self.trials_of(variant)[0]
+        with self._locating(arm, variant):
+            repeats = Repeats.model_validate(plain(arm.without(*TrialSettings.model_fields)))
+            space = Space(
+                search.dimensions(arm),
+                repeats.num_samples,
+                lambda point: self._make_trials(variant, arm, repeats.seeds, [point]),
+            )
+            if (start := space.locate(first.point)) is None:
+                raise SettingError("env", "a search cannot choose among credentials or tuples")
+            if first.settings.stop.is_conditional or not first.settings.stop.env_steps:
+                raise SettingError("stop", "a search compares points at equal env steps, so give only env_steps")
+        if repeats.num_samples == 1:
+            raise InputError(f"{self.source}: a search needs num_samples, the number of points to try")
+        # So that a range with a bad end is refused now, and not hours into the search.
+        for dimension in space.dimensions if self.options.check else ():
+            for extreme in dimension.extremes:
+                space.trials_at(start | {dimension.name: extreme})
+        return space
 
     def trials_of(self, variant: str) -> list[Trial]:
         if variant not in self._trials:
@@ -146,9 +183,8 @@ class _Spec:
 
     def _sources(self, start: StartFrom, seeds: list[int]) -> dict[int, Trial]:
         """By seed. If the command names the other spec too, its options apply to both."""
-        beside = self.path.parent / str(start.spec)
         try:
-            path = find_spec(beside if beside.is_file() else str(start.spec)).resolve()
+            path = (spec_file(self.path.parent / str(start.spec)) or find_spec(str(start.spec))).resolve()
         except InputError as error:
             raise SettingError("start_from.spec", str(error)) from error
         options = replace(self.options, assignments=(), variants=(), profile_is_optional=True)
@@ -156,6 +192,8 @@ class _Spec:
         variant = start.variant or (next(iter(other.arms)) if len(other.arms) == 1 else "")
         if variant not in other.arms:
             raise SettingError("start_from.variant", f"must be one of {path.name}'s. {suggest(variant, other.arms)}")
+        if other._is_searched(variant):
+            raise SettingError("start_from", f"{path.name} is a search. Start from the spec of its best point.")
         trials = other.trials_of(variant)
         sources = {trial.seed: trial for trial in trials}
         if len(sources) < len(trials):
@@ -170,13 +208,15 @@ class _Spec:
             self.origins_in_use.add(self.document["variants"].origins[variant])
         with self._locating(arm, variant):
             repeats = Repeats.model_validate(plain(arm.without(*TrialSettings.model_fields)))
-            points = search.points(arm, repeats.num_samples)
+            points = search.points(arm, 1 if self._is_searched(variant) else repeats.num_samples)
         return (repeats.seeds[:1], points[:1]) if self.options.smoke else (repeats.seeds, points)
 
     def _make_trials(self, variant: str, arm: Section, seeds: list[int], points: list[search.Point]) -> list[Trial]:
         claims = [c for c in self.overview.claims if c.variant is None or variant in (c.variant, c.above, c.below)]
         claim_steps = tuple(claim.by_env_steps for claim in claims if claim.by_env_steps)
         is_scheduled = bool(self.overview.scheduler) and not self.options.smoke
+        if self.overview.search and self._is_searched(variant):
+            is_scheduled = self.overview.search.early_stopping
         trials, fingerprints = [], set()
         for point in points:
             document = arm.without(*Repeats.model_fields)
@@ -209,11 +249,12 @@ class _Spec:
             settings = _shrink_for_smoke(settings)
         names["rewards"] += [name for reward in settings.reward_settings().values() for name in reward.named_files()]
         names["algorithm"] += settings.algorithm.named_files()
-        relative = (name for name in paths_in(settings.env) if not os.path.isabs(name) and "." in name)
-        names["env"] += settings.env.named_files() + [name for name in relative if os.path.isfile(self.folder / name)]
+        for section, env in zip(("env", "evaluation"), settings.envs, strict=False):
+            relative = (name for name in paths_in(env) if not os.path.isabs(name) and "." in name)
+            names[section] += env.named_files() + [name for name in relative if os.path.isfile(self.folder / name)]
         files, marks = self._gather(names, modules)
         plugins.activate(files)
-        inputs = outside_inputs(settings.env)
+        inputs = outside_inputs(settings.envs)
         if self.options.check:
             with keeping_those_read(inputs):
                 check_trial(settings, files)
@@ -240,13 +281,20 @@ class _Spec:
             return document
         return document | {"start_from": document["start_from"] | {"run": os.path.normpath(self.path.parent / run)}}
 
-    def _check_overview(self, arms: dict[str, Section]) -> None:
-        if self.document.get("num_samples", 1) != 1 and not any(map(search.is_random, arms.values())):
-            raise SettingError("num_samples", "has no effect without a uniform, loguniform or choice value")
+    def _check_overview(self, arms: dict[str, Section], trials: list[Trial]) -> None:
+        for key, is_given in {
+            "search": self.overview.search,
+            "num_samples": self.document.get("num_samples", 1) != 1,
+        }.items():
+            if is_given and not any(map(search.is_random, arms.values())):
+                raise SettingError(key, "has no effect without a uniform, loguniform or choice value")
         for section in ("claims", "figures"):
             for index, entry in enumerate(getattr(self.overview, section)):
                 try:
                     entry.check_variants(list(arms))
+                    for trial in trials if isinstance(entry, MapFigure) and self.options.check else ():
+                        if trial.variant in (entry.variants or arms):
+                            check_map(entry, trial.settings, trial.files)
                 except SettingError as error:
                     raise error.within(section, index) from error
 
@@ -268,10 +316,14 @@ def _references(document: dict[str, Any]) -> dict[str, list[str]]:
     def named(value: Any, key: str) -> Any:
         return value.get(key) if isinstance(value, dict) else value
 
-    env, algorithm, rewards = (document.get(section) for section in ("env", "algorithm", "rewards"))
-    wrappers = named(env, "wrappers")
+    def with_wrappers(env: Any) -> list[Any]:
+        wrappers = named(env, "wrappers")
+        return [named(env, "id"), *(named(w, "id") for w in (wrappers if isinstance(wrappers, list) else []))]
+
+    algorithm, rewards = document.get("algorithm"), document.get("rewards")
     found = {
-        "env": [named(env, "id"), *(named(w, "id") for w in (wrappers if isinstance(wrappers, list) else []))],
+        "env": with_wrappers(document.get("env")),
+        "evaluation": with_wrappers(named(document.get("evaluation"), "env")),
         "algorithm": [named(algorithm, "name"), named(named(algorithm, "encoder"), "name")],
         "rewards": list(rewards) if isinstance(rewards, dict) else [],
     }

@@ -13,27 +13,10 @@ from rl_service.errors import SettingError, suggest
 from rl_service.rewards.registry import metric_name, resolve_rewards, reward_class
 from rl_service.settings import Count, Number, Positive, Settings, Whole
 from rl_service.spec.figures import Figure
-from rl_service.spec.scheduler import Scheduler
+from rl_service.spec.scheduler import Scheduler, Search
+from rl_service.spec.stop import Stop
 
 MAX_TRIALS = 10_000
-
-
-class Stop(Settings):
-    """The budget. Raise it and run again to extend finished trials."""
-
-    env_steps: Count | None = None
-    """Over all of a trial's envs. For the online methods, per run."""
-    episodes: Count | None = None
-    """In place of `env_steps`, for the online methods: the episodes of each run."""
-
-    @model_validator(mode="after")
-    def _check_one_budget(self) -> Self:
-        if (self.env_steps is None) == (self.episodes is None):
-            raise SettingError((), "needs either env_steps or episodes, as in `stop: {env_steps: 1e5}`")
-        return self
-
-    def describe(self) -> str:
-        return f"{self.env_steps:,} steps" if self.env_steps else f"{self.episodes:,} episodes"
 
 
 class StartFrom(Settings):
@@ -74,6 +57,8 @@ class Evaluation(Settings):
     """Env steps between evaluations. By default, a tenth of the budget. There is always one at the end."""
     video: bool = True
     """Whether the trial ends with a short video of its policy, if the env can be drawn."""
+    env: EnvSettings | None = None
+    """Changes to the `env` section for evaluation alone, such as `{kwargs: {level: 9}}`."""
 
 
 class Checkpoints(Settings):
@@ -99,6 +84,19 @@ class TrialSettings(Settings):
     files: list[str] = Field(default_factory=list)
     """Other files or folders beside the spec that plug-ins open. They travel with the trial."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _complete_the_evaluation_env(cls, values: Any) -> Any:
+        """Its kwargs are added to the training env's, unless it has another id."""
+        evaluation = values.get("evaluation") if isinstance(values, dict) else None
+        changes = evaluation.get("env") if isinstance(evaluation, dict) else None
+        if not isinstance(changes, dict) or not isinstance(env := values.get("env"), dict):
+            return values
+        inherited = env.get("kwargs", {}) if changes.get("id", env.get("id")) == env.get("id") else {}
+        own = changes.get("kwargs", {})
+        kwargs = inherited | own if isinstance(inherited, dict) and isinstance(own, dict) else own
+        return values | {"evaluation": values["evaluation"] | {"env": env | changes | {"kwargs": kwargs}}}
+
     @model_validator(mode="after")
     def _check_online_limits(self) -> Self:
         name = self.algorithm.name
@@ -107,6 +105,8 @@ class TrialSettings(Settings):
                 raise SettingError("stop.episodes", f"is for the online methods. Give {name} env_steps.")
             return self
         self.refuse_unused(["evaluation", "start_from"], f"with {name}, which has many runs and no one policy")
+        if self.stop.is_conditional:
+            raise SettingError("stop", f"{name} has many runs in one trial, so it stops only by env_steps or episodes")
         if self.rewards != resolve_rewards({"task": {}}):
             raise SettingError("rewards", f"{name} learns from the task's own reward alone")
         if self.resources != Resources(num_cpus_for_main_process=self.resources.num_cpus_for_main_process):
@@ -122,6 +122,14 @@ class TrialSettings(Settings):
                     message = "looks like a credential, and would be stored. Read it from os.environ in your class."
                     raise SettingError((section, *path), message)
         return self
+
+    @property
+    def evaluation_env(self) -> EnvSettings:
+        return self.evaluation.env or self.env
+
+    @property
+    def envs(self) -> list[EnvSettings]:
+        return [self.env, self.evaluation.env] if self.evaluation.env else [self.env]
 
     def reward_settings(self) -> dict[str, Any]:
         return {name: reward_class(name).Settings.model_validate(s) for name, s in self.rewards.items()}
@@ -153,7 +161,7 @@ class Repeats(Settings):
     seeds: Annotated[list[Whole], BeforeValidator(_count_to_list)] = [0]  # noqa: RUF012
     """A count, for the seeds 0, 1, ..., or a list."""
     num_samples: Annotated[Count, Field(le=MAX_TRIALS)] = 1
-    """How many points to draw from `uniform`, `loguniform` and `choice` values."""
+    """How many points to draw, or for a `search` to choose, from `uniform`, `loguniform` and `choice` values."""
 
 
 def _number_or_variant(value: Any) -> Any:
@@ -218,4 +226,18 @@ class Overview(Settings):
     figures: list[Figure] = Field(default_factory=list)
     """What the report draws. By default, the curves of the claimed metrics and of the task's return."""
     scheduler: Scheduler | None = None
-    """Stops the weaker trials of a search early."""
+    """Stops the weaker trials of a grid or a random search early."""
+    search: Search | None = None
+    """`optuna` chooses each point from the scores so far, in place of drawing them all at random."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _let_a_search_take_over_the_scheduler(cls, values: Any) -> Any:
+        search, scheduler = values.get("search"), values.get("scheduler")
+        if not isinstance(search, str | dict) or not isinstance(scheduler, dict):
+            return values
+        own = {"name": search} if isinstance(search, str) else search
+        taken = {key: value for key, value in scheduler.items() if (key, value) != ("name", "asha")}
+        for key in taken.keys() & own.keys():
+            raise SettingError(("scheduler", key), "is given in `search` too")
+        return values | {"search": taken | own, "scheduler": None}

@@ -13,7 +13,7 @@ from rl_service.envs import behaviour_version
 from rl_service.envs.settings import EnvSettings
 from rl_service.rewards.registry import reward_class
 from rl_service.spec.gather import version_of
-from rl_service.spec.model import TrialSettings
+from rl_service.spec.model import Evaluation, TrialSettings
 
 type Recipe = dict[str, str]
 
@@ -44,10 +44,8 @@ def recipe_of(settings: TrialSettings, marks: Recipe) -> Recipe:
 
 def settings_entries(settings: TrialSettings) -> Recipe:
     """Defaults are left out, so a new setting changes nothing."""
-    env = settings.env.as_data(exclude_defaults=True)
-    env.pop("step_timeout_s", None)
     sections = {
-        "env": env | {"id": env["id"] if ":" in env["id"] else env["id"].lower()},
+        "env": _env_data(settings.env),
         "algorithm": settings.algorithm.as_data(exclude_defaults=True),
         "resources": settings.resources.model_dump(include=_RESOURCES_THAT_CHANGE_RESULTS, exclude_defaults=True),
     }
@@ -58,6 +56,19 @@ def settings_entries(settings: TrialSettings) -> Recipe:
     entries["rewards"] = ", ".join(settings.rewards)
     # Runs that stop after some episodes sit idle until the others have caught up.
     return entries | ({"the unit of stop": "episodes"} if settings.stop.episodes else {})
+
+
+def evaluation_entries(evaluation: Evaluation) -> Recipe:
+    """What decides the values that an evaluation gives. Its other settings say when to evaluate and whether to film."""
+    values = {"episodes": str(evaluation.episodes), "explore": str(evaluation.explore).lower()}
+    entries = {f"evaluation.{name}": text for name, text in values.items()}
+    return entries | (dict(_flatten("evaluation.env", _env_data(evaluation.env))) if evaluation.env else {})
+
+
+def _env_data(settings: EnvSettings) -> dict[str, Any]:
+    env = settings.as_data(exclude_defaults=True)
+    env.pop("step_timeout_s", None)
+    return env | {"id": env["id"] if ":" in env["id"] else env["id"].lower()}
 
 
 def with_weights(recipe: Recipe, weights: str) -> Recipe:

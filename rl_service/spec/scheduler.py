@@ -1,8 +1,8 @@
-"""The `scheduler` section of a spec, which stops the weaker trials of a search early."""
+"""The `scheduler` and `search` sections of a spec, which spend less on weak settings."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from rl_service.settings import Count, Number, Settings
 
@@ -20,3 +20,27 @@ class Scheduler(Settings):
     """Env steps before the first comparison. By default, a tenth of the budget."""
     reduction_factor: Annotated[Number, Field(gt=1)] = 3
     """One trial in this many goes on from each comparison, and the next comes after this many times the steps."""
+
+
+class Search(Scheduler):
+    """Lets Optuna choose the sampled settings, each point from the scores of those before. `search: optuna` will do."""
+
+    name: Literal["optuna"] = "optuna"  # type: ignore[assignment]
+    """Optuna's tree-structured Parzen estimator."""
+    metric: str = "eval/task_return"
+    """A point's score is the mean of this over its seeds."""
+    reduction_factor: Annotated[Number, Field(gt=1)] = 3
+    """One point in this many goes on from each comparison, and the next comes after this many times the steps."""
+    early_stopping: bool = True
+    """Whether all the seeds of a point are stopped once it falls behind the others."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_a_bare_name(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _check_stopping(self) -> Self:
+        if not self.early_stopping:
+            self.refuse_unused(["grace_period", "reduction_factor"], "while early_stopping is false")
+        return self

@@ -10,6 +10,7 @@ from rl_service.seeding import derive_seed
 from rl_service.spec.document import Section
 from rl_service.spec.editing import is_search, walk
 from rl_service.spec.model import MAX_TRIALS
+from rl_service.spec.space import Dimension
 
 type Point = dict[KeyPath, Any]
 
@@ -35,6 +36,14 @@ def points(document: Section, num_samples: int) -> list[Point]:
     distinct = {repr(sample): sample for sample in drawn}.values()
     grid = [dict(zip(grids, values, strict=True)) for values in itertools.product(*grids.values())]
     return [point | sample for sample in distinct for point in grid]
+
+
+def dimensions(document: Section) -> list[Dimension]:
+    found = [Dimension(path, *next(iter(value.items()))) for path, value, _ in walk(document) if is_search(value)]
+    for dimension in found:
+        if dimension.kind == "grid_search":
+            raise SettingError(dimension.path, "a search cannot have a grid beside its sampled settings. Use `choice`.")
+    return found
 
 
 def is_random(document: Section) -> bool:

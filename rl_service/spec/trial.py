@@ -12,6 +12,7 @@ from rl_service import credentials, plugins
 from rl_service.algorithms.settings import ControlSettings, ReplaySettings
 from rl_service.spec.model import Overview, TrialSettings
 from rl_service.spec.recipe import SOURCE, Recipe
+from rl_service.spec.space import Space
 
 _ONLINE_ROUND = 10
 
@@ -34,7 +35,7 @@ class Trial:
     inputs: Recipe = field(default_factory=dict, repr=False)
     """Hashes of the files and variables that it reads where they are. Another machine may not have them."""
     is_scheduled: bool = False
-    """Whether a scheduler may stop it early."""
+    """Whether a scheduler or a search may stop it early."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The classes of a plug-in's settings exist only once its files are active."""
@@ -95,6 +96,8 @@ class Experiment:
     trials: list[Trial]
     smoke: bool = False
     path: Path | None = None
+    spaces: dict[str, Space] = field(default_factory=dict)
+    """By variant, for those whose points a search chooses. `trials` then has only the points so far."""
 
 
 def file_name(text: str) -> str:

@@ -9,7 +9,7 @@ import time
 import uuid
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -17,10 +17,11 @@ from rl_service import plugins
 from rl_service.credentials import redact
 from rl_service.errors import InputError
 from rl_service.spec.document import dump, parse, plain
-from rl_service.spec.model import TrialSettings
-from rl_service.spec.trial import Trial
-from rl_service.store import format1
 from rl_service.store.location import Location
+
+# Settings import torch, which `status` must not wait for.
+if TYPE_CHECKING:
+    from rl_service.spec.trial import Trial
 
 FORMAT = 2
 """Of the folder and all that is in it. format1.py is the migration from 1."""
@@ -75,7 +76,7 @@ class TrialFolder:
         if (record := self.record())["format"] < FORMAT:
             latest = {name: record["settings"][name] for name in Status.CHANGEABLE}
             plugins.activate(trial.files)
-            settings = TrialSettings.model_validate(trial.settings.as_data() | latest)
+            settings = trial.settings.model_validate(trial.settings.as_data() | latest)
             self._write_record(replace(trial, settings=settings), record)
 
     def _write_record(self, trial: Trial, record: dict[str, Any]) -> None:
@@ -102,6 +103,14 @@ class TrialFolder:
         run = os.path.relpath(source.root.path, self.root.path) if is_near else str(source.root)
         (self.root / "start" / "source.json").write_json({"run": run, "step": step})
 
+    def source(self) -> TrialFolder | None:
+        """The folder that it took its first weights from, which may be gone."""
+        if not (run := (self.root / "start" / "source.json").read_json({}).get("run")):
+            return None
+        if "://" in run:
+            return TrialFolder(self.root.at(run.partition("://")[2]))
+        return TrialFolder(Location.of(os.path.join(self.root.path, run)))
+
     def parent(self) -> TrialFolder | None:
         name = self.record()["parent"]
         return TrialFolder(self.root.parent / name) if name else None
@@ -115,18 +124,24 @@ class TrialFolder:
             raise InputError(f"{self.root} is not a trial's folder")
         if record["format"] > FORMAT:
             raise InputError(f"{self.root} was written by a newer rl-service, in format {record['format']}")
-        return format1.migrate(record, self.status().settings, self.root.name) if record["format"] == 1 else record
+        return _from_format_1(record, self.status().settings, self.root.name) if record["format"] == 1 else record
 
     def files(self) -> plugins.Bundle:
         return {name: (self.root / "files" / plugins.stored_name(name)).read_bytes() for name in self.record()["files"]}
 
     def trial(self) -> Trial:
         """The trial as it last ran. This imports, afresh, the plug-ins that the folder holds."""
+        from rl_service.spec.model import TrialSettings
+        from rl_service.spec.trial import Trial
+        from rl_service.store import format1
+
         record, files = self.record(), self.files()
         plugins.activate({})
         plugins.activate(files)
-        stored = plain(parse(record["yaml"], str(self.root))) if "yaml" in record else record["settings"]
-        settings = TrialSettings.model_validate(stored | self.status().settings)
+        stored, latest = stored_settings(record), self.status().settings
+        # The evaluation's env never changes within a folder, and only the record has it exactly.
+        evaluation = latest.get("evaluation", stored["evaluation"]) | {"env": stored["evaluation"].get("env")}
+        settings = TrialSettings.model_validate(stored | latest | {"evaluation": evaluation})
         settings = settings if "yaml" in record else format1.as_trained(settings)
         return Trial(settings=settings, files=files, **{name: record[name] for name in _FIELDS})
 
@@ -139,6 +154,28 @@ class TrialFolder:
         settings = trial.settings.model_dump(mode="json", include=set(Status.CHANGEABLE))
         status = Status(state, steps, redact(error), settings, earlier.episode_ends())
         (self.root / "status.json").write_json(asdict(status))
+
+    def superseded(self) -> str | None:
+        """Why the latest launch of its spec set it aside. Earlier releases noted only that they had."""
+        if (note := self._superseded_note.read_json()) is not None:
+            return note["reason"]
+        return "an earlier launch set it aside" if self.mlflow_link.read_json({}).get("superseded") else None
+
+    def set_superseded(self, reason: str | None) -> None:
+        if reason != self.superseded():
+            self._superseded_note.write_json({"reason": reason})
+
+    @property
+    def _superseded_note(self) -> Location:
+        return self.root / "superseded.json"
+
+    def delete(self) -> None:
+        """In such an order that what an interruption leaves is an unfinished trial, which can be deleted again."""
+        for name in ("status.json", "metrics.jsonl", "checkpoints/manifest.json"):
+            (self.root / name).delete()
+        for name in ("checkpoints", "snapshots", "arrays", "earlier_arrays", "artifacts"):
+            (self.root / name).delete_folder()
+        self.root.delete_folder()
 
     def rows(self) -> list[Row]:
         """In order of env steps, each step once."""
@@ -156,6 +193,15 @@ class TrialFolder:
     def artifacts(self) -> Location:
         """Files for people, such as videos. Each is copied to the trial's MLflow run."""
         return self.root / "artifacts"
+
+    @property
+    def printed(self) -> Location:
+        return self.artifacts / "output.txt"
+
+    @property
+    def choices(self) -> Location:
+        """A JSON file of metrics that say what rewards chose before training, such as the best skill."""
+        return self.root / "choices.json"
 
     def write_arrays(self, name: str, arrays: dict[str, Any]) -> None:
         """Data for a figure that is no curve of metrics. docs/specs.md lists the kinds."""
@@ -179,6 +225,30 @@ class TrialFolder:
     def mlflow_link(self) -> Location:
         """A JSON file with the trial's `run_ids`, one per store, so that a run can be found without asking MLflow."""
         return self.root / "mlflow.json"
+
+    def run_ids(self) -> list[str]:
+        return self.mlflow_link.read_json({}).get("run_ids", [])
+
+
+def stored_settings(record: dict[str, Any]) -> dict[str, Any]:
+    return plain(parse(record["yaml"], "trial.json")) if "yaml" in record else record["settings"]
+
+
+def training_seconds(rows: list[Row]) -> float:
+    """Each stage's time is a running total that checkpoints keep, so neither a queue nor a pause counts."""
+    totals = {name: value for row in rows for name, value in row.items() if name.startswith("perf/")}
+    return sum(value for name, value in totals.items() if name.endswith("_s") and not name.endswith("_per_s"))
+
+
+def _from_format_1(record: dict[str, Any], latest_settings: dict[str, Any], folder_name: str) -> dict[str, Any]:
+    """Adds the entries of format 2 that need no spec. `latest_settings` are those of status.json."""
+    suffix = folder_name.rpartition("-")[2]
+    # Only --fresh made further folders.
+    generation = int(suffix) if suffix.isdigit() and len(suffix) < 12 else 1
+    settings = record["settings"] | latest_settings
+    # One folder could hold values from several ways of evaluating.
+    added = {"first_evaluation": record["settings"]["evaluation"], "settings": settings, "generation": generation}
+    return record | added | {"parent": None, "inputs": {}, "recipe": {}}
 
 
 def _storable(trial: Trial) -> dict[str, Any]:

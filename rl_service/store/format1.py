@@ -27,17 +27,6 @@ _DEFAULTS_THEN: dict[str, dict[str, Any]] = {
 }
 
 
-def migrate(record: dict[str, Any], latest_settings: dict[str, Any], folder_name: str) -> dict[str, Any]:
-    """Adds the entries of format 2 that need no spec. `latest_settings` are those of status.json."""
-    suffix = folder_name.rpartition("-")[2]
-    # Only --fresh made further folders.
-    generation = int(suffix) if suffix.isdigit() and len(suffix) < 12 else 1
-    settings = record["settings"] | latest_settings
-    # One folder could hold values from several ways of evaluating.
-    added = {"first_evaluation": record["settings"]["evaluation"], "settings": settings, "generation": generation}
-    return record | added | {"parent": None, "inputs": {}, "recipe": {}}
-
-
 def recipe(record: dict[str, Any], files: plugins.Bundle, trial: Trial) -> Recipe:
     """Of the stored trial, with its gaps filled from today's `trial`."""
     stored = record["settings"]

@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,7 @@ from typing import Any
 import psutil
 
 from rl_service.errors import InputError
-from rl_service.spec.trial import Trial
 from rl_service.store.location import Location
-from rl_service.store.output import experiment_name
 
 _RENEWAL_S = 3.0
 _SILENCE_OF_THE_DEAD_S = 30.0
@@ -24,12 +22,17 @@ _SURELY_DEAD_S = 3600.0
 
 
 @contextmanager
-def lease(output: Location, trials: list[Trial], silence_s: float = _SILENCE_OF_THE_DEAD_S) -> Iterator[None]:
-    """Each launch writes its claim before it reads the others', so two that race cannot both go on."""
+def lease(
+    output: Location, trials: Iterable[str], sources: Iterable[str] = (), silence_s: float = _SILENCE_OF_THE_DEAD_S
+) -> Iterator[None]:
+    """`trials` are named `<experiment>/<identity>`, and `sources` are the paths of the folders that they start from.
+
+    Each launch writes its claim before it reads the others', so two that race cannot both go on.
+    """
     folder = output / ".launches"
     file = folder / f"{uuid.uuid4().hex}.json"
-    names = {f"{experiment_name(trial.spec, trial.smoke)}/{trial.identity}" for trial in trials}
-    claim = {"host": socket.gethostname(), "pid": os.getpid(), "trials": sorted(names)}
+    names = set(trials)
+    claim = {"host": socket.gethostname(), "pid": os.getpid(), "trials": sorted(names), "sources": sorted(sources)}
     claim |= {"process_table": _process_table(), "started": _start_of(os.getpid())}
     released = threading.Event()
 
@@ -91,8 +94,19 @@ def _start_of(pid: int) -> int | None:
 
 def live_experiments(output: Location) -> set[str]:
     """The experiments that some launch is running, as far as can be told without waiting."""
-    claims = filter(None, (file.read_json() for file in (output / ".launches").children()))
-    fresh = (claim for claim in claims if time.time() < claim["renewed"] + _SILENCE_OF_THE_DEAD_S)
+    return {name.rpartition("/")[0] for claim in _live_claims(output) for name in claim["trials"]}
+
+
+def live_sources(output: Location) -> list[Location]:
+    return [output.at(path) for claim in _live_claims(output) for path in claim.get("sources", [])]
+
+
+def _live_claims(output: Location) -> Iterator[dict[str, Any]]:
     here = _process_table()
-    live = (c for c in fresh if not here or c["process_table"] != here or _start_of(c["pid"]) == c["started"])
-    return {name.rpartition("/")[0] for claim in live for name in claim["trials"]}
+    for claim in filter(None, (file.read_json() for file in (output / ".launches").children())):
+        if here and claim["process_table"] == here:
+            lives = _start_of(claim["pid"]) == claim["started"]
+        else:
+            lives = time.time() < claim["renewed"] + _SILENCE_OF_THE_DEAD_S
+        if lives:
+            yield claim

@@ -1,8 +1,10 @@
 """The stored trials that a spec no longer stands for, and why."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from rl_service.errors import InputError
 from rl_service.spec.recipe import differing, is_behaviour
 from rl_service.spec.trial import Experiment, Trial
 from rl_service.store.folder import TrialFolder
@@ -53,6 +55,24 @@ def describe_set_aside(set_aside: list[SetAside]) -> list[str]:
         subject = f"{len(names)} earlier trial{'s' * (len(names) > 1)} of {_listed(sorted(set(names)), ', ')}"
         lines.append(f"Set aside: {subject}, because {reason}.")
     return lines
+
+
+def with_searched_points(shelf: Shelf, experiment: Experiment) -> Experiment:
+    """The folders are a search's only memory. Its points are those of the stored trials that fit today's spec."""
+    trials: dict[str, list[Trial]] = defaultdict(list)
+    for trial in experiment.trials:
+        trials[trial.variant].append(trial)
+    for variant, space in experiment.spaces.items():
+        points: dict[str, list[Trial]] = {}
+        for stored in shelf.stored(experiment.name, experiment.smoke):
+            coordinates = space.locate(stored.record["point"]) if stored.record["variant"] == variant else None
+            if coordinates and repr(coordinates) not in points and len(points) < space.num_samples:
+                with suppress(InputError):
+                    seeds = list(map(shelf.pin, space.trials_at(coordinates)))
+                    if _differs_only_by_machine(stored.recipe_beside(seeds[0]), seeds[0]):
+                        points[repr(coordinates)] = seeds
+        trials[variant] = [trial for seeds in points.values() for trial in seeds] or trials[variant]
+    return replace(experiment, trials=[trial for own in trials.values() for trial in own])
 
 
 def with_earlier_behaviour(shelf: Shelf, experiment: Experiment) -> tuple[Experiment, list[str]]:

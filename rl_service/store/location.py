@@ -3,6 +3,7 @@
 import json
 import mmap
 import os
+import shutil
 import tempfile
 import time
 import uuid
@@ -46,6 +47,10 @@ class Location:
 
     def __str__(self) -> str:
         return self.scheme + self.path
+
+    def at(self, path: str) -> Location:
+        """Another place on the same filesystem."""
+        return Location(self.filesystem, path, self.scheme)
 
     @property
     def name(self) -> str:
@@ -126,6 +131,21 @@ class Location:
     def delete(self) -> None:
         with suppress(FileNotFoundError, NotADirectoryError):
             self.filesystem.delete_file(self.path)
+
+    def delete_folder(self) -> None:
+        """A link is removed, and what it leads to is left."""
+        with suppress(FileNotFoundError):
+            if not self.is_local:
+                self.filesystem.delete_dir(self.path)
+            elif os.path.islink(self.path):
+                os.remove(self.path)
+            else:
+                shutil.rmtree(self.path)
+
+    def size(self) -> int:
+        """The bytes of all the files in a folder."""
+        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=True))
+        return sum(info.size or 0 for info in found)
 
     def _upload(self, data: bytes | mmap.mmap) -> None:
         # Azure empties a blob as soon as it is opened for writing.

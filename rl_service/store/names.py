@@ -4,7 +4,7 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from rl_service.credentials import redact
 from rl_service.errors import InputError
 from rl_service.spec.load import Options, load_experiments
 from rl_service.spec.trial import Experiment, file_name
+from rl_service.store.lineage import with_searched_points
 from rl_service.store.location import Location
 from rl_service.store.output import Shelf
 
@@ -21,7 +22,8 @@ def load_for(output: Location, specs: Sequence[str | os.PathLike[str]], options:
     try:
         experiments = load_experiments(specs, replace(options, name_of=functools.partial(name_in, output)))
         shelf = Shelf(output)
-        return [replace(experiment, trials=list(map(shelf.pin, experiment.trials))) for experiment in experiments]
+        pinned = (replace(experiment, trials=list(map(shelf.pin, experiment.trials))) for experiment in experiments)
+        return [with_searched_points(shelf, experiment) for experiment in pinned]
     except OSError as error:
         raise InputError(redact(f"cannot read the output {output}: {error.strerror or error}")) from None
 
@@ -45,6 +47,12 @@ def name_in(output: Location, spec: Path) -> str:
 def claim_name(output: Location, experiment: Experiment) -> None:
     if experiment.path and _claim(output, experiment.name).read_json() != (places := _places(output, experiment.path)):
         _claim(output, experiment.name).write_json(places)
+
+
+def spec_files(output: Location, names: Iterable[str]) -> dict[str, Path]:
+    """The file of each of these experiments, if it is still there."""
+    claims = {name: _claim(output, name).read_json() for name in sorted(names)}
+    return {name: file for name, claim in claims.items() if claim and (file := _owner(claim, output))}
 
 
 def describe_renaming(output: Location, experiment: Experiment) -> list[str]:

@@ -1,32 +1,22 @@
-"""Finds trials' folders under the output: OUTPUT/<spec>/<variant>-seed<N>-<identity>[-<repeat>]."""
+"""Finds the folder that has each of a spec's trials, or will get it."""
 
 import itertools
 import os
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
 
 from rl_service.credentials import redact
-from rl_service.errors import InputError, suggest
+from rl_service.errors import InputError
 from rl_service.spec.recipe import WEIGHTS, with_weights
 from rl_service.spec.trial import Experiment, Trial, file_name
 from rl_service.store.checkpoints import Snapshots
 from rl_service.store.folder import Descent, TrialFolder
+from rl_service.store.layout import experiment_name, find_run, folders_in
 from rl_service.store.location import Location
 from rl_service.store.standing import standing
 from rl_service.store.stored import StoredTrial
-
-DEFAULT_OUTPUT = "rl_results"
-
-
-def output_location(given: str | os.PathLike[str] | None) -> Location:
-    return Location.of(given or os.environ.get("RL_SERVICE_OUTPUT") or DEFAULT_OUTPUT)
-
-
-def experiment_name(spec: str, smoke: bool) -> str:
-    return f"{spec}.smoke" if smoke else spec
 
 
 def experiment_root(output: Location, experiment: Experiment) -> Location:
@@ -50,7 +40,7 @@ class Shelf:
     def stored(self, spec: str, smoke: bool) -> list[StoredTrial]:
         """Oldest first."""
         if (name := experiment_name(file_name(spec), smoke)) not in self._stored:
-            folders = [folder for folder in map(TrialFolder, (self.output / name).children()) if folder.exists()]
+            folders = folders_in(self.output / name)
             found = sorted((StoredTrial(f, f.record()) for f in folders), key=lambda each: each.record["created"])
             self._stored[name] = found
             self._taken |= {folder.root.path for folder in folders}
@@ -81,7 +71,9 @@ class Shelf:
         root = self.output / experiment_name(file_name(trial.spec), trial.smoke)
         stem = f"{file_name(trial.variant)}-seed{trial.seed}-{trial.identity}"
         places = (root / (stem if repeat == 1 else f"{stem}-{repeat}") for repeat in itertools.count(1))
-        descent = Descent(max(1, generation + fresh), of_use[-1].folder.root.name if of_use else None)
+        # Evaluated in another way, it would meet a threshold or a time limit at another step.
+        parent = of_use[-1].folder.root.name if of_use and not trial.settings.stop.is_conditional else None
+        descent = Descent(max(1, generation + fresh), parent)
         return TrialFolder(next(place for place in places if place.path not in self._taken), descent)
 
     def pin(self, trial: Trial) -> Trial:
@@ -126,24 +118,3 @@ class Shelf:
             return True
         weights = Snapshots(folder).load(step)[1]
         return all(name in weights and torch.equal(w, weights[name]) for name, w in copy.load()[1].items())
-
-
-def find_run(output: Location, run: str | os.PathLike[str]) -> TrialFolder:
-    """`run` is a trial's folder, an MLflow run id, or a unique prefix of one."""
-    run = os.fspath(run)
-    if run and (folder := TrialFolder(Location.of(run))).exists():
-        return folder
-    runs = dict(_runs(output))
-    matches = [run_id for run_id in runs if run and run_id.startswith(run.lower())]
-    if len(matches) == 1:
-        return runs[matches[0]]
-    choices = [f"{i[:8]} ({runs[i].record()['spec']}: {runs[i].record()['name']})" for i in (matches or runs)]
-    problem = "matches several runs" if matches else f"is no trial's folder, and no run in {output}"
-    raise InputError(redact(f"'{run}' {problem}. {suggest('', choices)}"))
-
-
-def _runs(output: Location) -> Iterator[tuple[str, TrialFolder]]:
-    for experiment in output.children():
-        for folder in map(TrialFolder, experiment.children()):
-            for run_id in folder.mlflow_link.read_json({}).get("run_ids", []):
-                yield run_id, folder

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from rl_service.spec.trial import Trial
-from rl_service.store.folder import Row, Status, TrialFolder
+from rl_service.store.folder import Row, Status, TrialFolder, training_seconds
 
 
 class Standing(NamedTuple):
@@ -30,16 +30,35 @@ def is_evaluated(row: Row) -> bool:
     return any(name.startswith("eval/") for name in row)
 
 
+def early_ending(trial: Trial, rows: list[Row]) -> Row | None:
+    """The first row within the budget at which the time was up, or an evaluation met the threshold."""
+    stop = trial.settings.stop
+    for row in rows if stop.is_conditional else ():
+        if stop.env_steps and row["env_steps"] >= trial.last_steps.start:
+            break
+        is_time_up = stop.time_total_s and training_seconds([row]) >= stop.time_total_s
+        if is_time_up or (is_evaluated(row) and stop.is_met_by(row.get(str(stop.metric)))):
+            return row
+    return None
+
+
 def standing(trial: Trial, folder: TrialFolder) -> Standing:
     status, rows = folder.status(), folder.rows()
     stop, earlier = trial.settings.stop, status.settings.get("stop", {})
-    if stop.env_steps:
+    ending = early_ending(trial, rows)
+    if ending:
+        end = int(ending["env_steps"])
+        is_past = max(status.env_steps, rows[-1]["env_steps"]) > end or not is_evaluated(ending)
+        last_step = end if is_evaluated(ending) and (status.state == "finished" or is_past) else None
+    elif stop.env_steps:
         measured = [int(row["env_steps"]) for row in rows if is_evaluated(row) or not trial.has_policy]
         last_step = min((step for step in measured if step in trial.last_steps), default=None)
         is_past = max([status.env_steps, *(row["env_steps"] for row in rows)]) >= trial.last_steps.stop
         # Otherwise it broke off between its last evaluation and its last checkpoint.
         if not (status.state == "finished" or is_past or (earlier.get("env_steps") or 0) > stop.env_steps):
             last_step = None
+    elif not stop.episodes:
+        last_step, is_past = None, False
     else:
         last_step = status.episode_ends().get(str(stop.episodes))
         if any(row["env_steps"] == last_step and row.get("runs/episodes", 0) > stop.episodes for row in rows):  # type: ignore[operator]

@@ -5,14 +5,13 @@ from functools import cached_property
 from typing import Any
 
 from rl_service import plugins
-from rl_service.spec.recipe import Recipe, describe_change, differing
+from rl_service.spec.document import dump, parse, plain
+from rl_service.spec.model import Evaluation
+from rl_service.spec.recipe import Recipe, describe_change, differing, evaluation_entries
 from rl_service.spec.trial import Trial
 from rl_service.store import format1
-from rl_service.store.folder import TrialFolder
+from rl_service.store.folder import TrialFolder, stored_settings
 from rl_service.store.standing import standing
-
-# The others only say when to evaluate, and whether to film.
-_EVALUATION_THAT_CHANGES_VALUES = ("episodes", "explore")
 
 
 @dataclass(frozen=True)
@@ -39,13 +38,13 @@ class StoredTrial:
         return changed + self._changed_inputs(trial)
 
     def evaluation_changes(self, trial: Trial) -> list[str]:
-        used, new = [self.record["settings"]["evaluation"]], trial.settings.evaluation.model_dump()
+        used, new = [self.record["settings"]["evaluation"]], _comparable(trial.settings.evaluation.as_data())
+        if used[0].get("env"):
+            used = [stored_settings(self.record)["evaluation"]]
         if "first_evaluation" in self.record and standing(trial, self.folder).is_past:
             used.append(self.record["first_evaluation"])
-        changed = {
-            name: old[name] for old in used for name in _EVALUATION_THAT_CHANGES_VALUES if old[name] != new[name]
-        }
-        return [describe_change(f"evaluation.{n}", str(v).lower(), str(new[n]).lower()) for n, v in changed.items()]
+        changed = {entry: old.get(entry) for old in map(_comparable, used) for entry in differing(old, new)}
+        return [describe_change(entry, text, new.get(entry)) for entry, text in changed.items()]
 
     def _changed_inputs(self, trial: Trial) -> list[str]:
         old, new = self.record["inputs"], trial.inputs
@@ -60,3 +59,9 @@ class StoredTrial:
     @cached_property
     def _files(self) -> plugins.Bundle:
         return self.folder.files()
+
+
+def _comparable(evaluation: dict[str, Any]) -> Recipe:
+    """From data, in which a credential is only its reference."""
+    as_text = plain(parse(dump(evaluation), "evaluation")) if evaluation.get("env") else evaluation
+    return evaluation_entries(Evaluation.model_validate(as_text))

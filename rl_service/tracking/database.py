@@ -1,4 +1,4 @@
-"""What MLflow's client cannot do to a database: create one safely, and follow artifacts that have moved."""
+"""What MLflow's client cannot do to a database: create one safely, follow artifacts that have moved, and erase runs."""
 
 import os
 import shutil
@@ -6,6 +6,7 @@ import tempfile
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 from urllib.parse import quote
 
 from rl_service.credentials import redact
@@ -60,3 +61,8 @@ def move_artifacts(uri: str, root: str, belongs: Callable[[str, str], bool]) -> 
                 if found and old.startswith("/") and old != root + rest and belongs(old, root + rest):
                     update = sqlalchemy.text(f"UPDATE {table} SET {column} = :path WHERE {key} = :identifier")
                     connection.execute(update, {"path": root + rest, "identifier": identifier})
+
+
+def erase_run(client: Any, run_id: str) -> None:
+    """The public way, `mlflow gc`, would also erase every experiment that someone has put in the bin."""
+    client._tracking_client.store._hard_delete_run(run_id)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from rl_service.spec.trial import Experiment
 from rl_service.store.folder import TrialFolder
-from rl_service.store.output import experiment_name
+from rl_service.store.layout import experiment_name
 from rl_service.tracking.run import MirroredRun
 from rl_service.tracking.store import Tracking, brief, runs_page
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from rl_service.credentials import redact
-from rl_service.store.folder import Row, Status, TrialFolder
+from rl_service.store.folder import Row, Status, TrialFolder, training_seconds
 from rl_service.tracking.artifacts import fingerprint, send_files
 from rl_service.tracking.store import Tracking
 from rl_service.tracking.summary import drop_summary
@@ -43,12 +43,6 @@ def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, str]:
     return flat
 
 
-def training_seconds(rows: list[Row]) -> float:
-    """Each stage's time is a running total that checkpoints keep, so neither a queue nor a pause counts."""
-    totals = {name: value for row in rows for name, value in row.items() if name.startswith("perf/")}
-    return sum(value for name, value in totals.items() if name.endswith("_s") and not name.endswith("_per_s"))
-
-
 class MirroredRun:
     """The run's own tags say how far it has got, so any process may take it further."""
 
@@ -79,7 +73,7 @@ class MirroredRun:
             points = self._missing_points(rows)
             self.run = self.run or self._create()
             self._write(points, tags, ended)
-        self._link(superseded)
+        self._link()
         if superseded:
             # A hidden run takes no more files, and a fault in those must not keep it in view.
             with suppress(Exception):
@@ -95,7 +89,7 @@ class MirroredRun:
         from mlflow.entities import ViewType
 
         found = self.client.search_runs([self.experiment_id], f"tags.trial_uid = '{self.record['uid']}'", ViewType.ALL)
-        known = self.folder.mlflow_link.read_json({}).get("run_ids", [])
+        known = self.folder.run_ids()
         ours = [run for run in found if self.tracking.may_claim(run, self.folder.root)]
         # A run that this folder has never heard of is that of a copy, which may have trained on by itself.
         ours = [run for run in ours if run.info.run_id in known or run.data.tags["folder"] == str(self.folder.root)]
@@ -156,13 +150,12 @@ class MirroredRun:
             return
         drop_summary(self.tracking, self.client, self.experiment_id, self.folder.root.parent, changed_at)
 
-    def _link(self, superseded: bool) -> None:
+    def _link(self) -> None:
         link = self.folder.mlflow_link.read_json({})
-        run_ids = list(dict.fromkeys([*link.get("run_ids", []), self.run.info.run_id]))
-        if (run_ids, superseded) != (link.get("run_ids"), link.get("superseded", False)):
+        if self.run.info.run_id not in (run_ids := link.get("run_ids", [])):
             # `ui` also shows outputs that it cannot write to.
             with suppress(OSError):
-                self.folder.mlflow_link.write_json(link | {"run_ids": run_ids, "superseded": superseded})
+                self.folder.mlflow_link.write_json(link | {"run_ids": [*run_ids, self.run.info.run_id]})
 
 
 def _digest(rows: list[Row]) -> str:

@@ -4,8 +4,9 @@ import time
 from typing import Any
 
 from rl_service.spec.trial import Experiment
+from rl_service.store.layout import experiment_name
 from rl_service.store.location import Location
-from rl_service.store.output import experiment_name, experiment_root
+from rl_service.store.output import experiment_root
 from rl_service.tracking.artifacts import send_files
 from rl_service.tracking.store import Tracking
 

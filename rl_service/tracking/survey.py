@@ -5,9 +5,9 @@ import os
 from typing import Any
 
 from rl_service.store.folder import TrialFolder
+from rl_service.store.layout import all_folders, experiment_name
 from rl_service.store.lease import live_experiments
 from rl_service.store.location import Location
-from rl_service.store.output import experiment_name
 from rl_service.tracking.run import MirroredRun
 from rl_service.tracking.store import Tracking, brief
 from rl_service.tracking.summary import IS_SUMMARY, write_summary
@@ -16,10 +16,9 @@ from rl_service.tracking.summary import IS_SUMMARY, write_summary
 def stored_trials(output: Location) -> dict[str, list[TrialFolder]]:
     """By the name of their experiment."""
     found: dict[str, list[TrialFolder]] = {}
-    for folder in (TrialFolder(child) for root in output.children() for child in root.children()):
-        if folder.exists():
-            record = folder.record()
-            found.setdefault(experiment_name(record["spec"], record["smoke"]), []).append(folder)
+    for folder in all_folders(output):
+        record = folder.record()
+        found.setdefault(experiment_name(record["spec"], record["smoke"]), []).append(folder)
     return found
 
 
@@ -49,7 +48,7 @@ def mirror_experiment(tracking: Tracking, client: Any, name: str, folders: list[
 
 def _mirror_trial(run: MirroredRun) -> None:
     if not run.is_hidden:
-        superseded = run.folder.mlflow_link.read_json({}).get("superseded", False)
+        superseded = bool(run.folder.superseded())
         run.catch_up(superseded, abandoned=True)
         if not superseded and not run.tracking.copied_from:
             run.send_files()

@@ -2,11 +2,14 @@
 
 import functools
 import time
+from contextlib import closing, nullcontext
 from typing import Any
 
 import numpy as np
 
+from rl_service.envs.settings import EnvSettings
 from rl_service.envs.step import EnvBatch
+from rl_service.policy.play import evaluation_env
 from rl_service.rollout.diagnostics import choose_starts, diagnose
 from rl_service.rollout.evaluation import evaluate, make_evaluation_envs
 from rl_service.seeding import derive_seed
@@ -22,7 +25,6 @@ class Examiner:
     def __init__(self, trial: Trial, folder: TrialFolder, algorithm: Any) -> None:
         self.trial, self.folder, self.algorithm = trial, folder, algorithm
         self.settings = trial.settings
-        self._choices = (folder.parent() or folder).root / "choices.json"
 
     @property
     def module(self) -> Any:
@@ -30,12 +32,18 @@ class Examiner:
 
     @functools.cached_property
     def envs(self) -> EnvBatch:
+        return self._make_envs(evaluation_env(self.settings))
+
+    def _make_envs(self, env: EnvSettings) -> EnvBatch:
         most = max(_ENVS_ALWAYS_ALLOWED, self.settings.resources.num_envs_per_env_runner)
-        return make_evaluation_envs(self.settings.env, self.module, self.settings.evaluation.episodes, most)
+        return make_evaluation_envs(env, self.module, self.settings.evaluation.episodes, most)
 
     def choose_starts(self) -> None:
         if any(reward.states_to_try(at_start=True) is not None for reward in self.module.rewards.by_name.values()):
-            self._choices.write_json(choose_starts(self.module, self.envs, derive_seed(self.trial.seed, "start")))
+            # Never in a held-out env, which must have no say in what is learned.
+            with closing(self._make_envs(self.settings.env)) if self.settings.evaluation.env else nullcontext() as own:
+                chosen = choose_starts(self.module, own or self.envs, derive_seed(self.trial.seed, "start"))
+            self.folder.choices.write_json(chosen)
             self.algorithm.set_weights(self.module.rewards.state_dict(prefix="rewards."))
 
     def examine(self) -> dict[str, float]:
@@ -55,7 +63,7 @@ class Examiner:
         self._write_arrays(diagnosis.arrays | self._extend_series(diagnosis.series, env_steps))
         Snapshots(self.folder).save(env_steps, self.algorithm.get_weights())
         self.algorithm.seconds["evaluate"] += time.perf_counter() - started
-        return metrics | diagnosis.metrics | (self._choices.read_json() or {})
+        return metrics | diagnosis.metrics | self.folder.choices.read_json({})
 
     def close(self) -> None:
         if "envs" in vars(self):

@@ -2,10 +2,10 @@
 
 import functools
 import gc
+import logging
 import pickle
 import re
 import time
-import traceback
 from contextlib import nullcontext, suppress
 from typing import Any
 
@@ -14,15 +14,17 @@ from ray import tune
 from ray.exceptions import RayActorError, RayError, RayTaskError
 
 from rl_service import ray_internals
-from rl_service.credentials import redact
 from rl_service.envs.watchdog import watchdog
 from rl_service.errors import TransientError, exit_as_error
 from rl_service.spec.inputs import changed_surroundings
 from rl_service.store.probe import fault_in_writing
+from rl_service.trial.failure import describe_failure
+from rl_service.trial.transcript import Transcript, take_printed
 
 # How often a trial reports to the driver, and so how soon it can be stopped.
 _SLICE_S = 1.0
 _WAIT_FOR_OUTPUT_S = 600
+_PRINTS_INTERVAL_S, _PRINTS_INTERVAL_IN_A_BUCKET_S = 5, 30
 # torch reports a lost Learner, and pyarrow a bucket's outage, in plain RuntimeErrors and OSErrors.
 _LOST_PEER = re.compile(r"gloo/transport|by peer|NCCL(?!.*Duplicate GPU)", re.DOTALL)
 _OUTAGE = re.compile(
@@ -55,6 +57,8 @@ def _training_class() -> Any:
     finally:
         gc.freeze()
         gc.enable()
+    # RLlib warns about its own use of a deprecated argument, which would head every trial's output.
+    logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)
     return Training
 
 
@@ -70,7 +74,8 @@ class TrialTrainable(tune.Trainable):
         watchdog.last_words = self._record_failure
         self.training: Any = None
         self.trial: Any = None
-        self.is_restored = False
+        self.transcript: Transcript | None = None
+        self.is_restored, self.next_prints = False, 0.0
         self.training_class = _training_class()
         self.ranked_by = getattr(config["ticket"], "ranked_by", None)
         self.pickled_trial, self.folder = ray.get(config["ticket"].reference)
@@ -109,7 +114,7 @@ class TrialTrainable(tune.Trainable):
         if self.training:
             try:
                 self.training.checkpoint()
-                self.training.write("running")
+                self.training.write(self.folder.status().state)
             except Exception as error:
                 self._fail(error, "its last checkpoint failed: ")
             self._close()
@@ -118,6 +123,8 @@ class TrialTrainable(tune.Trainable):
         try:
             if self.training is None:
                 self._start()
+            if time.monotonic() > self.next_prints:
+                self._save_prints()
             return self.training.train_for(_SLICE_S)
         except SystemExit as error:
             raise exit_as_error(error, "a plug-in") from error
@@ -126,8 +133,9 @@ class TrialTrainable(tune.Trainable):
         node = ray.util.get_node_ip_address()
         if not self.folder.exists():
             raise FileNotFoundError(f"node {node} does not see {self.folder.root}. Every node needs the same output.")
+        self.transcript = Transcript(self.folder)
         self.trial = trial = pickle.loads(self.pickled_trial)
-        if changes := changed_surroundings(trial.recipe, trial.inputs, trial.settings.env):
+        if changes := changed_surroundings(trial.recipe, trial.inputs, trial.settings.envs):
             raise RuntimeError(f"node {node} differs from where the trial was launched: {'; '.join(changes)}")
         on_one_machine = trial.settings.resources.num_learners and node == "127.0.0.1"
         with ray_internals.learners_meeting_in_a_file() if on_one_machine else nullcontext():
@@ -136,16 +144,30 @@ class TrialTrainable(tune.Trainable):
         self.is_restored = True
 
     def _fail(self, error: Exception, prefix: str = "") -> str:
-        cause = error.cause if isinstance(error, RayTaskError) else error
-        message = redact(f"{prefix}{type(cause).__name__}: {' '.join(str(cause).split())}")
-        self._record_failure(message, traceback.format_exc())
+        failure = describe_failure(error, error.cause if isinstance(error, RayTaskError) else None, prefix)
+        self._record_failure(*failure)
         self._close()
-        return message
+        return failure.message
+
+    def _save_prints(self) -> None:
+        interval_s = _PRINTS_INTERVAL_S if self.folder.root.is_local else _PRINTS_INTERVAL_IN_A_BUCKET_S
+        self.next_prints, printed = time.monotonic() + interval_s, []
+        # A worker that is lost takes its last prints with it, and training has its own way of noticing.
+        with suppress(Exception):
+            algorithm, resources = self.training.algorithm, self.trial.settings.resources
+            if resources.num_env_runners:
+                printed += algorithm.env_runner_group.foreach_env_runner(take_printed, local_env_runner=False)
+            if resources.num_learners:
+                printed += algorithm.call_learners(take_printed)
+        if self.transcript:
+            self.transcript.save(b"".join(printed))
 
     def _record_failure(self, message: str, details: str = "") -> None:
+        if self.transcript:
+            self.transcript.save()
         with suppress(OSError):
             if self.folder.exists():
-                (self.folder.artifacts / "error.txt").write_bytes(redact(details or message).encode())
+                (self.folder.artifacts / "error.txt").write_bytes((details or message).encode())
         with suppress(OSError):
             if self.is_restored:
                 self.training.write("failed", message)
@@ -160,11 +182,15 @@ class TrialTrainable(tune.Trainable):
             time.sleep(2)
 
     def _close(self) -> None:
+        self._save_prints()
         training, self.training, self.is_restored = self.training, None, False
         if training:
             with suppress(Exception):
                 training.close()
         del training
+        if self.transcript:
+            self.transcript.close()
+            self.transcript = None
         # Replay is held in reference cycles, and the next trial needs its memory.
         gc.collect()
 

@@ -8,7 +8,7 @@ from rl_service.policy.video import record_trial_video, wants_video
 from rl_service.spec.trial import Trial
 from rl_service.store.checkpoints import Checkpoints, Snapshots
 from rl_service.store.folder import Row, State, TrialFolder
-from rl_service.store.standing import is_evaluated, standing
+from rl_service.store.standing import early_ending, is_evaluated, standing
 from rl_service.trial.examiner import Examiner
 
 _LOGS_PER_TRIAL = 100
@@ -25,7 +25,7 @@ class Training:
 
     def __init__(self, trial: Trial, folder: TrialFolder) -> None:
         self.trial, self.folder, self.settings = trial, folder, trial.settings
-        self.budget = trial.settings.stop.model_dump(exclude_none=True)
+        self.budget = trial.settings.stop.model_dump(include={"env_steps", "episodes"}, exclude_none=True)
         self.checkpoints = Checkpoints(folder)
         self.rows = folder.rows()
         self.algorithm = config_of(trial).build_algo(use_copy=False)
@@ -33,6 +33,7 @@ class Training:
         self.saved_steps, self.written_rows = 0, len(self.rows)
         self.next_checkpoint = time.monotonic() + self.settings.checkpoints.interval_s
         self.next_write = 0.0
+        self.ending: Row | None = None
 
     @property
     def env_steps(self) -> int:
@@ -40,7 +41,14 @@ class Training:
 
     @property
     def share_done(self) -> float:
-        return self.algorithm.share_done(**self.budget)
+        share = self.algorithm.share_done(**self.budget) if self.budget else 0.0
+        if self.ending:
+            return self.env_steps / self.ending["env_steps"]
+        if limit := self.settings.stop.time_total_s:
+            # Steps that are trained again after a crash must first catch up with the log.
+            is_ahead = self.env_steps > self._logged_steps()
+            share = max(share, min(sum(self.algorithm.seconds.values()) / limit, 1 if is_ahead else 0.999))
+        return share
 
     def restore(self) -> None:
         parent = self.folder.parent()
@@ -48,6 +56,7 @@ class Training:
             self._take_over(parent)
         if not self.env_steps:
             self._resume_or_begin()
+        self.ending = early_ending(self.trial, self.rows)
         self.folder.write_spec(self.trial)
         self.write("running")
 
@@ -114,6 +123,8 @@ class Training:
             rows = [row for step, row in sorted(by_step.items()) if step <= Checkpoints(parent).latest_step()]
         else:
             return
+        if choices := parent.choices.read_json():
+            self.folder.choices.write_json(choices)
         for index, row in enumerate(rows):
             if is_evaluated(row):
                 self.algorithm.env_steps, weights = snapshots.load(int(row["env_steps"]))
@@ -165,6 +176,7 @@ class Training:
         self.rows.append(
             {"env_steps": self.env_steps, "time": time.time()} | self.algorithm.take_metrics() | evaluation
         )
+        self.ending = early_ending(self.trial, self.rows[-1:])
 
     def _log_the_end(self) -> None:
         """A trial that was stopped, and then given the steps it had reached as its budget, has no row or no values."""

@@ -1,0 +1,1 @@
+"""Looks after an output as a whole: `status` and `clean`."""
