@@ -99,7 +99,7 @@ def test_the_evaluate_command_prints_films_and_saves_states(tetris, tmp_path, ca
     ("arguments", "message"),
     [
         (["evaluate", "--step", "7"], "no snapshot at step 7. Choose from: 512"),
-        (["evaluate", "--skill", "1"], "has no 'diayn' reward, so it has no skill to set. Its rewards are: smirl."),
+        (["evaluate", "--skill", "1"], "has no reward with a skill. Its rewards are: smirl."),
         (["evaluate", "--video", "play.txt"], "should end in .mp4 or .gif"),
         (["evaluate", "--save-states", "missing/states.npy"], "a folder that exists"),
         (["export", "policy.pt"], "should end in .onnx"),
@@ -177,7 +177,7 @@ def test_a_video_that_fails_is_announced_and_does_not_fail_the_trial(ray_cluster
     printed = capsys.readouterr().out
     assert printed.startswith("This machine cannot render blind.py:Blind") and "apt-get install libegl1" in printed
     assert result.state == "finished"
-    assert os.listdir(f"{result.folder}/artifacts") == ["no_video.txt"]
+    assert sorted(os.listdir(f"{result.folder}/artifacts")) == ["no_video.txt", "output.txt"]
 
 
 def test_a_video_that_killed_the_process_is_not_tried_again(ray_cluster, tmp_path):

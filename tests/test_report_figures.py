@@ -114,7 +114,7 @@ def test_a_figure_without_data_says_why_and_the_report_goes_on(tmp_path, figure,
 @pytest.mark.parametrize(
     ("figure", "message"),
     [
-        ({"title": "x"}, "exactly one of these keys: curves, sweep, arrays, table"),
+        ({"title": "x"}, "exactly one of these keys: curves, sweep, arrays, map, table"),
         ({"curves": ["a"], "arrays": "b"}, "exactly one of these keys"),
         ({"curves": ["a"], "logy": True}, "figures.0.logy: unknown setting. Did you mean 'log_y'?"),
         ({"sweep": "algorithm.lr"}, "figures.0.metric: is missing"),

@@ -165,9 +165,9 @@ def test_metras_skills_travel_and_reach_goals_untrained(ray_cluster, tmp_path):
     ends = np.array([paths["xy"][paths["group"] == skill][-1] for skill in range(8)]) - 0.5
     assert np.abs(ends).max(1).min() > 0.35 and np.linalg.norm(ends.mean(0)) < 0.15
     for goal in ([0.8, 0.3], [0.2, 0.6]):
-        policy = rl_service.load_policy(str(folder.root), reward_overrides={"metra": {"goal": goal}})
+        policy = rl_service.load_policy(str(folder.root), goal=goal)
         observation, _ = (env := policy.make_env()).reset(seed=0)
         for _ in range(8):
             observation, *_ = env.step(policy(observation))
         assert np.linalg.norm(observation - goal) < 0.15
-    assert rl_service.export(str(folder.root), tmp_path / "goal.onnx", reward_overrides={"metra": {"goal": goal}})
+    assert main(["export", str(folder.root), str(tmp_path / "goal.onnx"), "--goal", *map(str, goal)]) == 0

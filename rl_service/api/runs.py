@@ -43,8 +43,6 @@ def load_policy(
                 raise InputError(f"{trial.name} has no reward with a {setting}. Its rewards are: {', '.join(rewards)}.")
             # A goal takes the place of the skill that the trial was trained with.
             overrides[owner] = {"skill": None} | overrides.get(owner, {}) | {setting: value}
-            if skill is not None:
-                overrides[owner]["skill"] = skill
     if changes := changed_surroundings(trial.recipe, trial.inputs, trial.settings.envs):
         raise InputError(f"the env that {trial.name} trained in cannot be rebuilt here: {'; '.join(changes)}")
     return Policy(load_run(folder, step, overrides), explore, seed)

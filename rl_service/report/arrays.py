@@ -42,7 +42,9 @@ def draw_map(settings: MapFigure, results: Results, arms: list[Arm]) -> Drawing:
     return replace(drawing, title="Where the agent has been")
 
 
-def _draw_stored(settings: FigureSettings, name: str, arms: list[Arm], kinds: dict[str, tuple[Painter, str]]) -> Drawing:
+def _draw_stored(
+    settings: FigureSettings, name: str, arms: list[Arm], kinds: dict[str, tuple[Painter, str]]
+) -> Drawing:
     names, stored = set(), {}
     for arm in arms:
         everything = [result.arrays() for result in arm.finished]
@@ -126,11 +128,13 @@ def _draw_maps(figure: Figure, axes: list[Axes], arms: list[list[Stored]]) -> li
     return frames
 
 
-def _draw_cells(dimensions: tuple[int, int], figure: Figure, axes: list[Axes], arms: list[list[Stored]]) -> list[pd.DataFrame]:
+def _draw_cells(
+    dimensions: tuple[int, int], figure: Figure, axes: list[Axes], arms: list[list[Stored]]
+) -> list[pd.DataFrame]:
     points = [np.concatenate([arrays["points"][:, dimensions] for arrays in seeds]) for seeds in arms]
     visits = [np.concatenate([arrays["visits"] for arrays in seeds]) for seeds in arms]
     x_edges, y_edges = map(_edges, np.concatenate(points).T)
-    maps = [np.histogram2d(*xy.T, (x_edges, y_edges), weights=n)[0].T for xy, n in zip(points, visits, strict=True)]
+    maps = [np.histogramdd(xy, (x_edges, y_edges), weights=n)[0].T for xy, n in zip(points, visits, strict=True)]
     shades, scale = _count_key(figure, axes, maps)
     x, y = np.meshgrid((x_edges[1:] + x_edges[:-1]) / 2, (y_edges[1:] + y_edges[:-1]) / 2)
     for axis, counts in zip(axes, maps, strict=True):
