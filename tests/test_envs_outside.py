@@ -16,7 +16,7 @@ ENVS = {
     "MiniGrid": ("{id: MiniGrid-Empty-5x5-v0}", 2048),
     "POPGym": ("{id: popgym-PositionOnlyCartPoleEasy-v0}", 2048),
     "MinAtar": ("{id: MinAtar/Breakout-v1}", 2048),
-    "ViZDoom": ("{id: VizdoomBasic-v1}", 64),
+    "ale-py": ("{id: ALE/Boxing-v5}", 64),
     "EnvPool": ("{id: CartpoleSwingup-v1, backend: envpool}", 2048),
 }
 
