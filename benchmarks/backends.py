@@ -45,7 +45,8 @@ def main() -> None:
         for seed in range(arguments.seeds):
             for name, backend in _BACKENDS.items():
                 seconds, rows = tune(folder, arguments.env, backend, seed, arguments.env_steps)
-                training = rows[-1]["perf/sample_s"] + rows[-1]["perf/learn_s"]
+                # By the clock between rows, so that Tune and MLflow are paid for. The last row has the evaluation.
+                training = rows[-2]["time"] - rows[0]["time"]
                 times[name].append((seconds, training))
                 print_row(name, seed, f"{seconds:.0f}", f"{training:.1f}", " ".join(f"{r:.2f}" for r in curve(rows)))
     ratios = np.divide(times["Python"], times["EnvPool"]).T

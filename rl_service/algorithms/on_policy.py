@@ -14,6 +14,7 @@ from rl_service.core.columns import map_columns, select, split_evenly, split_row
 from rl_service.core.entries import MASK
 from rl_service.core.fragment import Fragment
 from rl_service.networks.distributions import Parameters, distribution_for
+from rl_service.networks.encoder import Encoder
 from rl_service.networks.inputs import Tensors
 from rl_service.networks.perceptron import Perceptron
 from rl_service.networks.recurrent import FIRST
@@ -93,7 +94,8 @@ class OnPolicyLearner[S: OnPolicySettings](ArrayLearner[S, ActorCritic, OnPolicy
         features = self._encode(inputs)
         values = agent.critic(features)
         advantages = self._advantages(fragment, steps, values)
-        self.log("loss/entropy", agent.distribution.entropy(agent.policy(features, inputs)))
+        some = slice(None, None, len(features) // _ROWS_AT_ONCE | 1)
+        self.log("loss/entropy", agent.distribution.entropy(agent.policy(features[some], select(inputs, some))))
         total = advantages.sum(1)
         if self.settings.normalize_advantages:
             total = (total - total.mean()) / (total.std(correction=0) + 1e-8)
@@ -123,6 +125,8 @@ class OnPolicyLearner[S: OnPolicySettings](ArrayLearner[S, ActorCritic, OnPolicy
         return split_evenly(shuffled, count)
 
     def _encode(self, inputs: Tensors) -> Tensor:
+        if isinstance(self.agent.encoder, Encoder) and not self.agent.inputs.images:
+            return inputs["vector"]
         return torch.cat([self.agent.encoder(piece) for piece in split_rows(inputs, _ROWS_AT_ONCE)])
 
     def _advantages(self, fragment: Fragment[np.ndarray], steps: Fragment[Tensor], values: Tensor) -> Tensor:

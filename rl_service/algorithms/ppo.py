@@ -14,7 +14,9 @@ from rl_service.settings import value_at
 
 
 def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
-    return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages).mean()
+    """The lesser of the two terms. Where the clipped one is less it is constant, so it needs no gradient."""
+    plain, clipped = ratio * advantages, ratio.detach().clamp(1 - clip, 1 + clip) * advantages
+    return -torch.where(plain <= clipped, plain, clipped).mean()
 
 
 class PPO(OnPolicyLearner[PPOSettings]):

@@ -1,7 +1,5 @@
 """Sorts observations into cells, so that visits can be counted."""
 
-from collections import deque
-
 import torch
 from torch import Tensor, nn
 
@@ -14,7 +12,6 @@ _WANTED_CELLS = 1024
 _DEVIATIONS_IN_A_RANGE = 4
 # Of pixels, which lie in [0, 1].
 _FIXED_WIDTH = 0.1
-_MOST_SIZES = 2**16
 
 
 class Binning(nn.Module):
@@ -95,7 +92,6 @@ class EpisodeVisits:
 
     def __init__(self, num_envs: int) -> None:
         self.tables: list[dict[int, int]] = [{} for _ in range(num_envs)]
-        self._sizes: deque[int] = deque(maxlen=_MOST_SIZES)
 
     def add(self, cells: Tensor, first: Tensor) -> Tensor:
         """For the cells of `reached_then_starts`, returns the [time, env] visits to each that was reached."""
@@ -106,14 +102,7 @@ class EpisodeVisits:
             table = self.tables[env]
             for time, cell in enumerate(column):
                 if firsts[time]:
-                    self._sizes.append(len(table))
                     table = self.tables[env] = {begun[time, env]: 1}
                 count = table[cell] = table.get(cell, 0) + 1
                 visits.append(count)
         return torch.tensor(visits).view(cells.shape[::-1]).T
-
-    def take_sizes(self) -> list[int]:
-        """How many cells each episode had that has been followed by another since the last call."""
-        sizes = list(filter(None, self._sizes))
-        self._sizes.clear()
-        return sizes

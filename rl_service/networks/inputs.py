@@ -49,6 +49,28 @@ class Flatten:
         return pieces[0] if len(pieces) == 1 else torch.cat(pieces, 1)
 
 
+class OneHots(nn.Module):
+    """What `Flatten` makes of categories, but written in one pass, which on a grid is several times as fast."""
+
+    low: Tensor
+    high: Tensor
+    offsets: Tensor
+
+    def __init__(self, parts: dict[str, Part]) -> None:
+        super().__init__()
+        self.names = list(parts)
+        entries = [(int(p.low.min()), p.num_categories) for p in parts.values() for _ in np.ndindex(p.stacked_shape)]
+        low, counts = torch.tensor(entries, dtype=torch.int64).reshape(-1, 2).T.contiguous()
+        self.width = int(counts.sum())
+        for name, x in {"low": low, "high": low + counts - 1, "offsets": counts.cumsum(0) - counts - low}.items():
+            self.register_buffer(name, x, persistent=False)
+
+    def forward(self, obs: Tensors) -> Tensor:
+        codes = torch.cat([obs[name].reshape(obs[name].shape[0], -1).long() for name in self.names], 1)
+        ones = codes.clamp(self.low, self.high) + self.offsets
+        return ones.new_zeros((ones.shape[0], self.width), dtype=torch.float32).scatter_(1, ones, 1.0)
+
+
 class Inputs(nn.Module):
     """Has no weights, so a whole batch can be prepared once for many updates."""
 
@@ -60,7 +82,7 @@ class Inputs(nn.Module):
         self.controls = [name for name, part in parts.items() if part.kind == "control"]
         vectors = {name: part for name, part in parts.items() if part.kind == "vector"}
         self.amounts = Flatten(vectors)
-        self.codes = Flatten(
+        self.codes = OneHots(
             {name: part for name, part in parts.items() if part.kind == "category" and part.axis is None}
         )
         self.width = self.amounts.width + self.codes.width

@@ -121,6 +121,9 @@ class _Recorder(KernelWatcher):
         if is_view and result.shape == args[0].shape and result.stride() == args[0].stride():
             self.nodes[id(result)] = self._node(args[0]), result
             return result
+        if name == "t" and (transposed := self._node(args[0])).target == "t":
+            self.nodes[id(result)] = transposed.all_input_nodes[0], result
+            return result
         arguments = fx.node.map_aggregate((args, kwargs), self._node_if_tensor)
         is_method = name in _METHODS and isinstance(args[0], Tensor) and "out" not in kwargs
         node = self.graph.call_method(name, *arguments) if is_method else self.graph.call_function(op, *arguments)
@@ -134,6 +137,9 @@ class _Recorder(KernelWatcher):
 
     def finish(self, outputs: Any) -> Replay:
         self.graph.output(fx.node.map_aggregate(outputs, self._node_if_tensor))
+        for node in self.graph.find_nodes(op="call_method", target="t"):
+            if not node.users:
+                self.graph.erase_node(node)
         for node in [node for node in self.constants if not node.users]:
             self.graph.erase_node(node)
             del self.constants[node]

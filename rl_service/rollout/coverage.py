@@ -8,7 +8,7 @@ import torch
 
 from rl_service.core.fragment import Fragment
 from rl_service.envs.spaces import Spaces
-from rl_service.networks.binning import Binning, EpisodeVisits, draw_multipliers, reached_then_starts
+from rl_service.networks.binning import Binning, draw_multipliers, reached_then_starts
 from rl_service.rewards.view import View
 
 KEPT_CELLS = 4096
@@ -27,7 +27,7 @@ class Coverage:
         self.binning = Binning(self.view.parts, _IMAGE_SIZE, None, adapts=False)
         self.multipliers = draw_multipliers(self.binning.width, torch.Generator().manual_seed(0))
         self.drawable = [name for name, part in spaces.parts.items() if part.axis is None]
-        self.in_episode = EpisodeVisits(num_envs)
+        self.in_episode = [set[int]() for _ in range(num_envs)]
         self.hashes, self.visits = np.empty(0, np.uint64), np.empty(0, np.int64)
         self.points = np.empty((0, num_dimensions(spaces)), np.float32)
         self.first_success = 0
@@ -39,8 +39,7 @@ class Coverage:
         steps, first = fragment.flat(), torch.from_numpy(fragment.episode_step == 0)
         obs = reached_then_starts(self.view(steps.obs), self.view(steps.next_obs), first)
         cells = self.binning(obs, self.multipliers)
-        self.in_episode.add(cells, first)
-        self._episode_states += self.in_episode.take_sizes()
+        self._count_by_episode(cells.numpy(), first.numpy())
         self._keep(_scrambled(cells.numpy().view(np.uint64)), obs)
         if not self.first_success and (succeeded := fragment.terminated & ~fragment.died).any():
             self.first_success = env_steps + int(succeeded.argmax()) + 1
@@ -61,8 +60,20 @@ class Coverage:
         hashes, self.visits, self.points = (state[name].numpy().copy() for name in ("hashes", "visits", "points"))
         self.hashes, self.first_success = hashes.view(np.uint64), state["first_success"]
 
+    def _count_by_episode(self, cells: np.ndarray, first: np.ndarray) -> None:
+        columns, done = cells[: first.size].reshape(first.shape).T.tolist(), [0] * first.shape[1]
+        for (time, env), start in zip(np.argwhere(first).tolist(), cells[first.size :].tolist(), strict=True):
+            if earlier := self.in_episode[env]:
+                earlier.update(columns[env][done[env] : time])
+                self._episode_states.append(len(earlier))
+            self.in_episode[env], done[env] = {start}, time
+        for seen, column, time in zip(self.in_episode, columns, done, strict=True):
+            seen.update(column[time:])
+
     def _keep(self, hashes: np.ndarray, obs: dict[str, torch.Tensor]) -> None:
         rows = np.flatnonzero(hashes <= (self.hashes[-1] if len(self.hashes) == KEPT_CELLS else 2**64 - 1))
+        # Sorted keys are found several times as fast.
+        rows = rows[hashes[rows].argsort()]
         places = self.hashes.searchsorted(hashes[rows])
         is_known = places < len(self.hashes)
         is_known[is_known] = self.hashes[places[is_known]] == hashes[rows[is_known]]
