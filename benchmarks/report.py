@@ -1,4 +1,4 @@
-"""Times `rl-service report` on many trials with made-up curves. Run `python -m benchmarks.report`."""
+"""Times `report`, `compare` and `status` on many trials with made-up curves. Run `python -m benchmarks.report`."""
 
 import argparse
 import resource
@@ -45,21 +45,28 @@ def write_trials(folder: Path, points: int) -> int:
     return len(experiment.trials)
 
 
-def measure(points: int) -> str:
-    """The whole command, from its imports to the summary run in a new MLflow database."""
-    with tempfile.TemporaryDirectory() as folder:
-        trials = write_trials(Path(folder), points)
-        command = [sys.executable, "-m", "rl_service.cli", "report", "benchmark.yaml", "--output", "rl_results"]
-        command += ["--tracking-uri", "sqlite:///mlflow.db"]
+def seconds_of(command: list[str], folder: str) -> str:
+    """The median of three runs, each from the start of Python."""
+    times = []
+    for _ in range(3):
         before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-        subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([sys.executable, *command], cwd=folder, check=True, stdout=subprocess.DEVNULL)
         seconds, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
-    cpu_seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return f"{trials} trials x {points:,} points x {len(METRICS)} metrics: {seconds:.1f} s ({cpu_seconds:.1f} s of CPU)"
+        times.append((seconds, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime))
+    return "{:.2f} s ({:.2f} s of CPU)".format(*sorted(times)[1])
+
+
+def measure(points: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        print(f"{write_trials(Path(folder), points)} trials x {points:,} points x {len(METRICS)} metrics")
+        places = ["--output", "rl_results", "--tracking-uri", "sqlite:///mlflow.db"]
+        for arguments in (["report", "benchmark.yaml"], ["compare", "benchmark.yaml"], ["status"]):
+            print(f"  {arguments[0]}: {seconds_of(['-m', 'rl_service.cli', *arguments, *places], folder)}", flush=True)
+        print(f"  importing torch: {seconds_of(['-c', 'import torch'], folder)}", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("points", nargs="*", type=int, default=[1000, 10_000], help="rows of metrics in each trial")
+    parser.add_argument("points", nargs="*", type=int, default=[100, 1000], help="rows of metrics in each trial")
     for count in parser.parse_args().points:
-        print(measure(count), flush=True)
+        measure(count)

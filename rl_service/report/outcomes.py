@@ -5,13 +5,13 @@ import statistics
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from rl_service.errors import suggest
 from rl_service.report.results import Arm, Results, TrialResult
 from rl_service.report.text import MISSING, Table
 
-_SUCCESS_METRICS = ("episode/success", "eval/success")
 _SHARE_THAT_SOLVES = 0.5
 
 type Outcome = tuple[bool, float]
@@ -55,10 +55,9 @@ def skill_note(latest: dict[str, float]) -> str:
 
 
 def _success(result: TrialResult) -> Outcome:
-    logged = (result.series[metric] for metric in _SUCCESS_METRICS if metric in result.series)
-    first = min((steps[values > 0][0] for steps, values in logged if (values > 0).any()), default=math.inf)
-    # The exact step, where the trial logged one. A row is only the end of the stretch in which it came.
-    first = min(first, result.value("exploration/first_success") or math.inf)
+    """The first success is that of training. Without its exact step, the first row that shows one stands in."""
+    steps, shares = result.series.get("episode/success") or result.series.get("eval/success") or (np.empty(0),) * 2
+    first = min([*steps[shares > 0][:1], result.value("exploration/first_success") or math.inf])
     return (result.value("eval/success") or 0) >= _SHARE_THAT_SOLVES, first
 
 
