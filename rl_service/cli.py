@@ -36,8 +36,8 @@ def _debug(arguments: argparse.Namespace) -> int:
     from rl_service.launch.debug import debug
     from rl_service.store.layout import output_location
 
-    if len(arguments.specs) > 1 or arguments.address:
-        raise InputError("--debug runs one trial in this process, so give it one spec and no --address")
+    if len(arguments.specs) > 1 or arguments.address or arguments.num_cpus:
+        raise InputError("--debug runs one trial in this process, so give it one spec, and no --address or --num-cpus")
     [experiment] = _experiments(arguments, check=False)
     return debug(experiment, output_location(arguments.output))
 

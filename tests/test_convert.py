@@ -40,7 +40,7 @@ pong:
         hiddens: [128]
         buffer_size: 2e4
         rollout_fragment_length: 4
-        num_envs_per_worker: 2
+        num_envs_per_worker: '2'
         exploration_config: {epsilon_timesteps: 200000, final_epsilon: 0.01}
 swing:
     run: SAC

@@ -114,6 +114,16 @@ def test_the_report_shows_a_curve_a_verdict_and_videos_with_no_other_file(tuned,
     page.screenshot(path=tuned.folder / "report.png", full_page=True)
 
 
+def test_a_comparison_of_runs_shows_its_figure_and_what_differs(tuned, page, run_here):
+    runs = [tuned.runs[name].info.run_id[:8] for name in ("smirl/seed=0", f"{ODD_NAME}/seed=0")]
+    text = run_here("compare", *runs, "--metric", "eval/deaths", "--output", tuned.folder / "out")
+    page.goto(f"file://{text.rpartition('Comparison: ')[2].strip()}")
+    assert page.get_by_alt_text("Learning curves").evaluate("image => image.naturalWidth") > 500
+    expect(page.get_by_role("columnheader", name="algorithm.name")).to_be_visible()
+    expect(page.get_by_role("cell", name=f"tetris: {ODD_NAME}/seed=0").first).to_be_visible()
+    page.screenshot(path=tuned.folder / "comparison.png", full_page=True)
+
+
 def test_the_report_reads_on_a_phone(tuned, page):
     phone = page.context.browser.new_page(viewport={"width": 360, "height": 740})
     phone.goto((tuned.folder / "out/reports/tetris/report.html").as_uri())

@@ -5,10 +5,12 @@ import runpy
 from pathlib import Path
 
 import pytest
+import yaml
 
 from rl_service.cli import build_parser
 from rl_service.spec.load import Options, load_experiments
 from tests.helpers import experiment_of, measure, trained, write_spec
+from tests.recorded import train
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -26,15 +28,30 @@ def test_every_setting_is_explained():
     assert re.findall(r"^\| (`\w+`).*\|  \|$", read("settings.md"), re.MULTILINE) == []
 
 
-def test_every_command_and_option_is_on_the_commands_page():
+def test_every_command_and_option_is_explained():
     [commands] = [action.choices for action in build_parser()._actions if action.choices]
     options = {option for command in commands.values() for option in re.findall(r"--[\w-]+", command.format_usage())}
     names = [*options, *(f"rl-service {command}" for command in commands)]
-    assert [name for name in names if f"`{name}" not in read("commands.md")] == []
+    pages = "".join(map(read, ("commands.md", "reports.md", "policies.md")))
+    assert [name for name in names if f"`{name}" not in pages] == []
 
 
 @pytest.mark.parametrize(
-    "page", ["specs", "smirl", "fhtd", "curiosity", "diayn", "metra", "envs", "cluster", "memory", "actions"]
+    "page",
+    [
+        "specs",
+        "reports",
+        "search",
+        "smirl",
+        "fhtd",
+        "curiosity",
+        "diayn",
+        "metra",
+        "envs",
+        "cluster",
+        "memory",
+        "actions",
+    ],
 )
 def test_each_example_is_a_valid_spec(page):
     examples = re.findall(r"```yaml\n(.*?)```", read(f"{page}.md"), re.DOTALL)
@@ -71,6 +88,13 @@ def test_the_algorithm_on_the_extending_page_works(examples):
     with trained(trial := examples(2), trial.settings.stop.env_steps) as run:
         # A policy that never swings the pendulum up gets about -1,200.
         assert measure(run)["eval/task_return"] > -400
+
+
+def test_the_env_on_the_reports_page_stores_its_map(ray_cluster, tmp_path):
+    page = read("reports.md")
+    (tmp_path / "counted.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    folder = train(tmp_path, **yaml.safe_load(re.search(r"```yml\n(.*?)```", page, re.DOTALL)[1].replace("2e4", "9")))
+    assert folder.arrays()["visits"]["counts"].sum() == folder.rows()[-1]["eval/length"]
 
 
 @pytest.mark.parametrize("index", [0, 1])

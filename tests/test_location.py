@@ -7,8 +7,12 @@ from contextlib import closing
 import pytest
 
 from rl_service.credentials import redact
+from rl_service.store.folder import TrialFolder
+from rl_service.store.inventory import take_inventory
 from rl_service.store.location import Location
+from tests.helpers import experiment_of
 from tests.lab import Lab
+from tests.recorded import BASE
 from tests.servers import bucket
 
 
@@ -49,3 +53,19 @@ def test_a_file_that_grows_during_a_read_is_read_whole(folder):
 )
 def test_credentials_are_hidden(text, shown):
     assert redact(text) == shown
+
+
+def test_a_trial_in_a_bucket_is_listed_and_deleted_without_its_neighbour(folder):
+    [trial] = experiment_of(BASE, check=False).trials
+    output = folder / "upkeep"
+    old, new = TrialFolder(output / "spec/trial"), TrialFolder(output / "spec/trial-2")
+    for each in (old, new):
+        each.create(trial)
+    (old.root / "snapshots/1.pt").write_bytes(bytes(50_000))
+    old.set_superseded("of an edit")
+    assert [(entry.superseded, entry.size > 50_000) for entry in take_inventory(output)] == [
+        ("of an edit", True),
+        (None, False),
+    ]
+    old.delete()
+    assert [entry.folder for entry in take_inventory(output)] == [new] and not old.root.size()

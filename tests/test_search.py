@@ -116,6 +116,15 @@ def test_a_point_is_stopped_by_its_mean_over_seeds_once_another_has_finished(tmp
     assert not study.is_behind(second, second.jobs[0])
 
 
+def test_an_edit_starts_a_new_search_and_sets_the_old_one_aside(tmp_path):
+    recorded = Recorded(tmp_path, **LEARNING_RATES)
+    for lr in (0.1, 0.2):
+        add_point(study_of(recorded), recorded, {"algorithm.lr": lr}).jobs[0].queue()
+    assert [arm.name for arm in recorded.results().arms] == ["default/lr=0.1", "default/lr=0.2"]
+    edited = Recorded(tmp_path, **LEARNING_RATES, rewards={"count": {}}).results()
+    assert len(edited.arms) == 1 and len(edited.set_aside) == 2
+
+
 def test_a_few_choices_are_each_tried_once(tmp_path):
     recorded = Recorded(tmp_path, **LEARNING_RATES | {"algorithm": {"name": "ppo", "hiddens": {"choice": [[8], [9]]}}})
     study = study_of(recorded)

@@ -53,7 +53,7 @@ def test_a_trial_starts_from_exactly_the_runs_weights(ray_cluster, tmp_path, nam
 
 def test_critics_can_start_afresh(ray_cluster, tmp_path):
     old = Snapshots(train(tmp_path, **spec_of("sac"))).load()[1]
-    new = first_weights(tmp_path, spec_of("sac") | {"start_from": {"spec": "spec.yaml", "critics": False}})
+    new = first_weights(tmp_path, spec_of("sac") | {"start_from": {"spec": "spec", "critics": False}})
     changed = {key.split(".")[0] for key in old if not torch.equal(old[key], new[key]) and "mixer" not in key}
     assert changed == {"critic", "target"}
 

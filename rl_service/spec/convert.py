@@ -22,6 +22,7 @@ _BUDGET_IF_NONE = 1_000_000
 _STEP_COUNTS = ("timesteps_total", "num_env_steps_sampled", "num_env_steps_sampled_lifetime")
 _RETURNS = ("episode_reward_mean", "episode_return_mean")
 _OLD_ATARI = re.compile(r"(\w+?)(NoFrameskip|Deterministic)-v\d")
+_NUMBER = re.compile(r"-?\d*\.?\d+([eE][-+]?\d+)?")
 _EPSILON = {"initial_epsilon": 1.0, "final_epsilon": 0.02, "epsilon_timesteps": 10_000}
 
 
@@ -212,7 +213,9 @@ def _flat(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]
         if isinstance(value, dict) and not is_search(value) and key not in ("env_config", "multiagent"):
             yield from _flat(value, f"{prefix}{key}.")
         else:
-            yield f"{prefix}{key}", value
+            # YAML 1.1 reads 1e-4 as text, so a program that rewrote the file may have put numbers in quotes.
+            is_number = isinstance(value, str) and _NUMBER.fullmatch(value)
+            yield f"{prefix}{key}", parse(value, key) if is_number else value
 
 
 def _each(value: Any, function: Any) -> Any:

@@ -219,7 +219,7 @@ class Claim(Settings):
 class Overview(Settings):
     """What a spec says about the experiment as a whole."""
 
-    description: Annotated[str, AfterValidator(credentials.redact)] = ""
+    description: Annotated[str, BeforeValidator(lambda text: text or ""), AfterValidator(credentials.redact)] = ""
     """Shown in the report and on the MLflow experiment."""
     claims: list[Claim] = Field(default_factory=list)
     """What the results should show."""

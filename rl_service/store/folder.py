@@ -204,7 +204,7 @@ class TrialFolder:
         return self.root / "choices.json"
 
     def write_arrays(self, name: str, arrays: dict[str, Any]) -> None:
-        """Data for a figure that is no curve of metrics. docs/specs.md lists the kinds."""
+        """Data for a figure that is no curve of metrics. docs/reports.md lists the kinds."""
         with (self.root / "arrays" / f"{name}.npz").create() as stream:
             np.savez_compressed(stream, allow_pickle=False, **arrays)
 

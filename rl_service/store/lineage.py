@@ -34,7 +34,12 @@ def superseded(shelf: Shelf, experiment: Experiment) -> list[SetAside]:
         arms[each.arm][each.seed] = each
     found = []
     for stored in reversed(shelf.stored(experiment.name, experiment.smoke)):
-        if stored.arm not in arms or stored.folder.root.path in in_use:
+        if stored.folder.root.path in in_use:
+            continue
+        if stored.arm not in arms:
+            # A new search chooses other points, and replaces the old one all the same.
+            if (today := _at_its_point(shelf, experiment, stored)) and (changes := stored.changes(today[0])):
+                found.append(SetAside(stored.folder, stored.arm, _listed(changes), False))
             continue
         trial = arms[stored.arm].get(stored.record["seed"])
         changes = stored.changes(trial or next(iter(arms[stored.arm].values())))
@@ -65,14 +70,22 @@ def with_searched_points(shelf: Shelf, experiment: Experiment) -> Experiment:
     for variant, space in experiment.spaces.items():
         points: dict[str, list[Trial]] = {}
         for stored in shelf.stored(experiment.name, experiment.smoke):
-            coordinates = space.locate(stored.record["point"]) if stored.record["variant"] == variant else None
-            if coordinates and repr(coordinates) not in points and len(points) < space.num_samples:
-                with suppress(InputError):
-                    seeds = list(map(shelf.pin, space.trials_at(coordinates)))
-                    if _differs_only_by_machine(stored.recipe_beside(seeds[0]), seeds[0]):
-                        points[repr(coordinates)] = seeds
+            point = repr(sorted(stored.record["point"].items()))
+            if stored.record["variant"] == variant and point not in points and len(points) < space.num_samples:
+                today = _at_its_point(shelf, experiment, stored)
+                if today and _differs_only_by_machine(stored.recipe_beside(today[0]), today[0]):
+                    points[point] = today
         trials[variant] = [trial for seeds in points.values() for trial in seeds] or trials[variant]
     return replace(experiment, trials=[trial for own in trials.values() for trial in own])
+
+
+def _at_its_point(shelf: Shelf, experiment: Experiment, stored: StoredTrial) -> list[Trial]:
+    """Today's trials at a stored one's point, if a search could choose that."""
+    space = experiment.spaces.get(stored.record["variant"])
+    if space and (coordinates := space.locate(stored.record["point"])):
+        with suppress(InputError):
+            return list(map(shelf.pin, space.trials_at(coordinates)))
+    return []
 
 
 def with_earlier_behaviour(shelf: Shelf, experiment: Experiment) -> tuple[Experiment, list[str]]:
