@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
+import psutil
+
 UPLOADS_FOLDER = "runtime_resources"
 """Where each node unpacks a job's working folder."""
 RENAMED = {
@@ -105,15 +107,24 @@ def on_loopback() -> Iterator[None]:
         yield
 
 
+def container_limits() -> tuple[float | None, int]:
+    """The CPUs that this process's control group allows, if it limits them, and the bytes of memory that it has."""
+    from ray._common.utils import get_system_memory
+    from ray._private.utils import _get_docker_cpus
+
+    return _get_docker_cpus(), get_system_memory()
+
+
 @contextmanager
-def learners_meeting_in_a_file() -> Iterator[None]:
-    """For Learners on one machine. torch's usual meeting point listens on every interface, with no password."""
+def learners_meeting(in_a_file: bool) -> Iterator[None]:
+    """On one machine they need no port. torch's usual meeting point listens on every interface, with no password."""
     from ray.train.torch import config
 
     # torch deletes the file when the last Learner leaves.
-    join = functools.partial(_join_process_group, f"file://{tempfile.gettempdir()}/rl-service-{uuid.uuid4().hex}")
-    functools.update_wrapper(join, _join_process_group)
-    with mock.patch.multiple(config, _setup_torch_process_group=join, get_address_and_port=_unused_address):
+    place = {"init_method": f"file://{tempfile.gettempdir()}/rl-service-{uuid.uuid4().hex}"} if in_a_file else {}
+    join = functools.update_wrapper(functools.partial(_join_process_group, place), _join_process_group)
+    find_address = _unused_address if in_a_file else config.get_address_and_port
+    with mock.patch.multiple(config, _setup_torch_process_group=join, get_address_and_port=find_address):
         yield
 
 
@@ -121,10 +132,15 @@ def _unused_address() -> tuple[str, int]:
     return "127.0.0.1", 0
 
 
-def _join_process_group(meeting_point: str, **options: Any) -> None:
+def _join_process_group(place: dict[str, str], **options: Any) -> None:
     from ray.train.torch.config import _setup_torch_process_group
+    from ray.util import get_node_ip_address
 
-    _setup_torch_process_group(**options | {"init_method": meeting_point})
+    # Gloo would listen at what the host's name resolves to, which on Debian and Ubuntu is a loopback address.
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(each.address == get_node_ip_address() for each in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    _setup_torch_process_group(**options | place)
 
 
 def is_submitted_job() -> bool:

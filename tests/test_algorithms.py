@@ -258,3 +258,20 @@ def test_remote_learners_learn_and_stay_identical(name, num_learners, num_env_ru
 def test_a_remote_runner_gets_the_first_weights_without_being_restarted():
     with trained(trial_of("toys.py:Buttons", QUICK["ppo"], num_env_runners=1), 256) as run:
         assert run.env_runner_group.num_remote_worker_restarts() == 0
+
+
+@pytest.mark.parametrize("name", ["ppo", pytest.param("dqn", marks=pytest.mark.slow)])
+def test_sampling_while_learning_lags_by_exactly_one_round(name):
+    trial = trial_of("toys.py:Buttons", QUICK[name], {PAYS: {}}, num_env_runners=1, sample_while_learning=True)
+    with trained(trial) as run:
+        for _ in range(3):
+            before = run.env_runner.module.get_state(inference_only=True)
+            run.training_step()
+            [acted] = run.env_runner_group.foreach_env_runner(
+                lambda runner: runner.module.get_state(inference_only=True), local_env_runner=False
+            )
+            np.testing.assert_equal(acted, before)
+        while run.env_steps < 3000:
+            run.training_step(3000)
+        assert measure(run)["eval/pressed"] > 0.95
+        assert (run.env_steps, run.updates) == ((3072, 12 * 16) if name == "ppo" else (3000, 700))

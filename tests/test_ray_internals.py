@@ -1,5 +1,6 @@
 """What rl_service/ray_internals.py assumes of Ray's private parts. These fail first when Ray is upgraded."""
 
+import functools
 import os
 
 import psutil
@@ -8,6 +9,7 @@ from ray._private import ray_constants, services, utils
 from ray.rllib.algorithms.ppo import PPOConfig
 
 from rl_service import ray_internals
+from rl_service.launch.fit import this_machine
 from tests.helpers import trained, trial_of
 
 
@@ -38,8 +40,16 @@ def test_learners_keep_plain_modules_and_listen_only_on_loopback(ray_cluster):
         return type(learner.module["default_policy"]).__name__, {ip.removeprefix("::ffff:") for ip in sockets}
 
     trial = trial_of("toys.py:Toy", "ppo", num_learners=2, num_cpus_per_learner=0.5)
-    with ray_internals.learners_meeting_in_a_file(), trained(trial) as run:
+    with ray_internals.learners_meeting(in_a_file=True), trained(trial) as run:
         assert run.call_learners(look) == [("ActorCritic", {"127.0.0.1"})] * 2
+
+
+def test_a_containers_limits_size_the_machine(monkeypatch, tmp_path):
+    assert 0 < ray_internals.container_limits()[1] <= psutil.virtual_memory().total
+    (limit := tmp_path / "cpu.max").write_text("150000 100000")
+    absent = {"cpu_quota_file_name": str(tmp_path / "absent"), "cpu_max_file_name": str(limit)}
+    monkeypatch.setattr(utils, "_get_docker_cpus", functools.partial(utils._get_docker_cpus, **absent))
+    assert (this_machine(None).cpus, this_machine(4).cpus) == (1, 4)
 
 
 def test_the_node_address_is_loopback_when_asked():

@@ -67,3 +67,9 @@ def test_recorded_training_equals_plain_training(ray_cluster, monkeypatch, name,
 def test_the_python_in_a_users_loss_runs_at_every_update(ray_cluster):
     with trained(trial_of("toys.py:Buttons", QUICK["dqn"], {"toys.py:CountsItsLosses": {}}), 300) as run:
         assert run.env_runner.module.rewards.by_name["countsitslosses"].calls == run.updates > 1
+
+
+def test_a_result_in_scratch_space_outlasts_the_next_call():
+    recorded = Recorded(lambda batch: {"row": batch["x"].new_empty(2, 3).copy_(batch["x"]).unbind()[1].mul_(2)})
+    rows = [recorded({"x": torch.full((3,), value)})["row"] for value in (1.0, 2.0, 3.0)]
+    assert [row[0].item() for row in rows] == [2, 4, 6]

@@ -23,13 +23,19 @@ class Resources(Settings):
     """Reserved for each remote Learner."""
     num_gpus_per_learner: Annotated[NonNegative, Field(le=1)] = 0
     """0, 1, or a fraction so that trials share a GPU."""
+    sample_while_learning: bool = False
+    """Remote runners gather the next round during this one's updates, so they act on weights that are one round old."""
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
         if not self.num_env_runners:
-            self.refuse_unused(["num_cpus_per_env_runner"], "while num_env_runners is 0")
+            self.refuse_unused(["num_cpus_per_env_runner", "sample_while_learning"], "while num_env_runners is 0")
         if not self.num_learners:
             self.refuse_unused(["num_cpus_per_learner"], "while num_learners is 0")
+        if self.num_learners > 1 and self.num_gpus_per_learner % 1:
+            raise SettingError(
+                "num_gpus_per_learner", "several Learners need a whole GPU each, as NCCL cannot share one"
+            )
         if self.num_envs % self.num_shards:
             message = f"{self.num_envs} envs cannot be shared evenly by {self.num_learners} Learners"
             raise SettingError("num_learners", message)

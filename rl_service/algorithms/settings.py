@@ -162,6 +162,8 @@ class TRPOSettings(OnPolicySettings):
 
     def check(self, spaces: Spaces, resources: Resources) -> None:
         super().check(spaces, resources)
+        if resources.sample_while_learning:
+            raise SettingError("name", "trpo needs the present policy's own steps, so it cannot sample while learning")
         if self.recurrent:
             raise SettingError("recurrent", "trpo has no recurrent form. Try ppo.")
 

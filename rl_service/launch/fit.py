@@ -1,11 +1,11 @@
 """Refuses trials that could never be placed, since Tune would wait for them for ever."""
 
+import math
 import os
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import psutil
-
+from rl_service import ray_internals
 from rl_service.credentials import redact
 from rl_service.errors import InputError
 from rl_service.spec.needs import needs_of
@@ -31,8 +31,9 @@ class Misfit(NamedTuple):
 def this_machine(num_cpus: int | None) -> Machine:
     import torch
 
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return Machine(num_cpus or usable, torch.cuda.device_count(), psutil.virtual_memory().total)
+    allowed_cpus, memory = ray_internals.container_limits()
+    usable = min(os.process_cpu_count() or 1, allowed_cpus or math.inf)
+    return Machine(num_cpus or max(1, int(usable)), torch.cuda.device_count(), memory)
 
 
 def cluster_machines() -> list[Machine]:

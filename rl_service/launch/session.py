@@ -29,10 +29,12 @@ _EXIT_PATIENCE_S = 10
 def cluster_address(given: str | None) -> str | None:
     """None stands for an embedded Ray."""
     address = given or os.environ.get("RAY_ADDRESS")
-    if address and address.startswith(("http://", "https://")):
+    if sys.platform == "win32":
+        raise InputError("training needs Linux or macOS. On Windows, run it under WSL.")
+    if address and address.startswith(("http://", "https://", "ray://")):
         arguments = [a for a in sys.argv[1:] if a not in ("--address", address, f"--address={address}")]
         command = f"ray job submit --address {address} --working-dir . -- rl-service {shlex.join(arguments)}"
-        raise InputError(redact(f"an http address takes jobs. Run:\n  {command}"))
+        raise InputError(redact(f"an http or ray:// address takes jobs. Run:\n  {command}"))
     return None if address in (None, "", "local") else address
 
 
@@ -84,7 +86,7 @@ def _joined(address: str) -> Iterator[None]:
         try:
             with ray_internals.clean_init():
                 ray.init(address=address, **_QUIET)
-        except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
             cause = " ".join(str(error).split())
             raise InputError(redact(f"cannot join the Ray cluster at {address}: {cause:.300}")) from error
         yield

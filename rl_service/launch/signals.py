@@ -5,7 +5,6 @@ import threading
 import time
 from typing import Any
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # `timeout` signals its command and then the whole group, and systemd follows SIGTERM with SIGHUP.
 _ECHO_S = 1.0
 
@@ -18,7 +17,9 @@ class StopRequest:
     def __enter__(self) -> StopRequest:
         on_main_thread = threading.current_thread() is threading.main_thread()
         # Under nohup, SIGHUP is ignored and should stay so.
-        handled = [s for s in _SIGNALS if s != signal.SIGHUP or signal.getsignal(s) != signal.SIG_IGN]
+        handled = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (
+            signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+        )
         self._previous = {number: signal.getsignal(number) for number in handled if on_main_thread}
         for number in self._previous:
             signal.signal(number, self._handle)

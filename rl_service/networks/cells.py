@@ -42,14 +42,19 @@ class Cell(nn.Module):
         return outputs, last
 
 
+def _scratch(x: Tensor) -> Tensor:
+    """A contiguous copy. A recording keeps its memory, and so cuts it into steps only once."""
+    return x.new_empty(x.shape).copy_(x)
+
+
 class _GRUThroughTime(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, given: Tensor, weight: Tensor, h: Tensor, keep: Tensor) -> tuple[Tensor, Tensor]:
         width = h.shape[1]
-        gates, candidates = given[..., : 2 * width].contiguous(), given[..., 2 * width :].contiguous()
+        gates, candidates = _scratch(given[..., : 2 * width]), _scratch(given[..., 2 * width :])
         before, recalled, outputs = (torch.empty_like(candidates) for _ in range(3))
         to_gates, to_candidate = (w.t().contiguous() for w in (weight[: 2 * width], weight[2 * width :]))
-        columns = (keep, gates, gates[..., :width], gates[..., width:], candidates, before, recalled, outputs)
+        columns = (_scratch(keep), gates, gates[..., :width], gates[..., width:], candidates, before, recalled, outputs)
         for kept, both, z, r, n, previous, m, output in zip(*map(torch.unbind, columns), strict=True):
             torch.mul(h, kept, out=previous)
             both.addmm_(previous, to_gates).sigmoid_()
@@ -65,9 +70,9 @@ class _GRUThroughTime(torch.autograd.Function):
         z, r = gates.chunk(2, 2)
         by_n = (1 - z) * (1 - n * n)
         # What the gradient of an output is multiplied by, to give that of each product with the state.
-        factors = torch.stack([(before - n) * z * (1 - z), by_n * recalled * r * (1 - r), by_n * r], 2)
-        totals = slopes.clone(memory_format=torch.contiguous_format)
-        columns = (totals, totals.unsqueeze(2), factors, factors.flatten(2), z, keep)
+        factors = _scratch(torch.stack([(before - n) * z * (1 - z), by_n * recalled * r * (1 - r), by_n * r], 2))
+        totals = _scratch(slopes)
+        columns = (totals, totals.unsqueeze(2), factors, factors.flatten(2), z, _scratch(keep))
         carried = None
         for total, spread, factor, flat, z_t, kept in reversed(list(zip(*map(torch.unbind, columns), strict=True))):
             if carried is not None:
@@ -98,9 +103,9 @@ class _LSTMThroughTime(torch.autograd.Function):
         width = h.shape[1]
         # tanh(x) = 2 sigmoid(2x) - 1, so one kernel serves all four gates.
         doubling = torch.cat([h.new_ones(3 * width), h.new_full((width,), 2)])
-        gates, to_gates = given * doubling, (weight.t() * doubling).contiguous()
+        gates, to_gates = _scratch(given).mul_(doubling), _scratch(weight.t()).mul_(doubling)
         h_before, c_before, squashed, outputs = (h.new_empty(len(given), *h.shape) for _ in range(4))
-        columns = (keep, gates, *gates.chunk(4, 2), h_before, c_before, squashed, outputs)
+        columns = (_scratch(keep), gates, *gates.chunk(4, 2), h_before, c_before, squashed, outputs)
         for kept, four, f, i, o, g, old_h, old_c, tanh_c, output in zip(*map(torch.unbind, columns), strict=True):
             four.addmm_(torch.mul(h, kept, out=old_h), to_gates).sigmoid_()
             c = (torch.mul(c, kept, out=old_c) * f).addcmul_(i, g, value=2).sub_(i)
@@ -114,21 +119,21 @@ class _LSTMThroughTime(torch.autograd.Function):
         gates, h_before, c_before, squashed, weight, keep = ctx.kept
         f, i, o, g = gates.chunk(4, 2)
         # Each gate's slope, times what the gate multiplies. All but the output gate's then scale with the cell's.
-        factors = torch.addcmul(gates, gates, gates, value=-1).unflatten(2, (4, -1))
+        factors = _scratch(gates).addcmul_(gates, gates, value=-1).unflatten(2, (4, -1))
         for factor, partner in zip(factors.unbind(2), (c_before, 2 * g - 1, squashed, 4 * i), strict=True):
             factor.mul_(partner)
-        h_to_c, c_to_c = o * (1 - squashed * squashed), f * keep
-        # For each step and gate, the gradient of h (output gate) or of c (the others).
-        totals = slopes.clone(memory_format=torch.contiguous_format)
-        columns = (totals, factors[:, :, :2], factors[:, :, 2], factors[:, :, 3], factors.flatten(2))
+        h_to_c, c_to_c = _scratch(o).addcmul_(o, squashed * squashed, value=-1), _scratch(f).mul_(keep)
+        # The gradients of h and of c. The output gate scales with the first, and the other gates with the second.
+        totals = _scratch(slopes)
+        columns = (totals, factors[:, :, :2].transpose(1, 2), factors[:, :, 2], factors[:, :, 3], factors.flatten(2))
         carried = None
         for of_h, of_f_i, of_o, of_g, flat, to_c, onward, kept in reversed(
-            list(zip(*map(torch.unbind, (*columns, h_to_c, c_to_c, keep)), strict=True))
+            list(zip(*map(torch.unbind, (*columns, h_to_c, c_to_c, _scratch(keep))), strict=True))
         ):
             if carried is not None:
                 of_h.addcmul_(*carried[:2])
-            of_c = of_h * to_c if carried is None else (of_h * to_c).addcmul_(*carried[2:])
-            of_f_i.mul_(of_c.unsqueeze(1)), of_o.mul_(of_h), of_g.mul_(of_c)
+            of_c = to_c.mul_(of_h) if carried is None else to_c.mul_(of_h).addcmul_(*carried[2:])
+            of_f_i.mul_(of_c), of_o.mul_(of_h), of_g.mul_(of_c)
             carried = flat.mm(weight), kept, of_c, onward
         of_gates = factors.flatten(2)
         return of_gates, weight_gradient(of_gates.flatten(0, 1), h_before.flatten(0, 1)), None, None

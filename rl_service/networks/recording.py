@@ -7,7 +7,7 @@ the same numbers. On a GPU it can become a CUDA graph.
 import operator
 import os
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import torch
 from torch import Tensor, fx
@@ -25,6 +25,7 @@ _NAMES = """add addcmul addmm amax argmax chunk clamp clamp_min div dot exp expa
     tanh transpose unsqueeze view"""
 # These tensor methods take their operator's arguments, and are a few times quicker to call.
 _METHODS = {name + suffix for name in _NAMES.split() for suffix in ("", "_")}
+_FUNCTIONS = {"lerp", "mm", "mul", "tanh"}
 
 
 def may_record(cls: type) -> bool:
@@ -65,7 +66,11 @@ class Recorded[**Batches, Result]:
             outputs = self.function(*aliases)
         replay = recorder.finish(outputs)
         self._replays[layout] = _CudaGraph(replay, inputs) if on_gpu else replay
-        return outputs
+        return cast(Result, _copied(outputs))
+
+
+def _copied(results: Any) -> Any:
+    return fx.node.map_aggregate(results, lambda x: x.clone() if isinstance(x, Tensor) else x)
 
 
 def _gather(entries: Any, tensors: list[Tensor]) -> tuple[Any, ...]:
@@ -106,6 +111,7 @@ class _Recorder(KernelWatcher):
         # By identity. Holding on to a tensor keeps its identity from being used again.
         self.nodes = {id(x): (self.graph.placeholder(f"input_{i}"), x) for i, x in enumerate(inputs)}
         self.constants: dict[fx.Node, Tensor] = {}
+        self.scratch: list[Tensor] = []
 
     def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if op is torch.ops.aten.lift_fresh.default:
@@ -114,8 +120,12 @@ class _Recorder(KernelWatcher):
         if isinstance(result, bool | int | float) or _shape_depends_on_values(op, args):
             _refuse(op)
         name = op.overloadpacket.__name__
+        if name in ("empty_like", "new_empty"):
+            # Scratch space is kept from call to call, so it is a constant, and its views cost nothing.
+            self.scratch.append(result)
+            return result
         is_view = op.is_view and isinstance(result, Tensor) and _share_memory(result, args[0])
-        if is_view and self._node(args[0]) in self.constants:
+        if (is_view or name in ("unbind", "split")) and self._node(args[0]) in self.constants:
             # Such as a weight's transpose. It will be taken for a constant too, and stays up to date.
             return result
         if is_view and result.shape == args[0].shape and result.stride() == args[0].stride():
@@ -126,9 +136,11 @@ class _Recorder(KernelWatcher):
             return result
         arguments = fx.node.map_aggregate((args, kwargs), self._node_if_tensor)
         is_method = name in _METHODS and isinstance(args[0], Tensor) and "out" not in kwargs
-        node = self.graph.call_method(name, *arguments) if is_method else self.graph.call_function(op, *arguments)
+        function = getattr(torch, name) if name in _FUNCTIONS and "out" in kwargs else op
+        node = self.graph.call_method(name, *arguments) if is_method else self.graph.call_function(function, *arguments)
         if isinstance(result, Tensor):
-            self.nodes[id(result)] = node, result
+            # What was changed in place keeps its node.
+            self.nodes.setdefault(id(result), (node, result))
         else:
             for index, x in enumerate(result or ()):
                 if x is not None:
@@ -136,7 +148,7 @@ class _Recorder(KernelWatcher):
         return result
 
     def finish(self, outputs: Any) -> Replay:
-        self.graph.output(fx.node.map_aggregate(outputs, self._node_if_tensor))
+        self.graph.output(fx.node.map_aggregate(outputs, self._output_node))
         for node in self.graph.find_nodes(op="call_method", target="t"):
             if not node.users:
                 self.graph.erase_node(node)
@@ -146,6 +158,10 @@ class _Recorder(KernelWatcher):
         forward = fx.GraphModule({}, self.graph).forward
         constants = [x.detach() for x in reversed(self.constants.values())]
         return lambda *inputs: forward(*constants, *inputs)
+
+    def _output_node(self, x: Any) -> Any:
+        is_scratch = isinstance(x, Tensor) and any(_share_memory(x, each) for each in self.scratch)
+        return self.graph.call_method("clone", (self._node(x),)) if is_scratch else self._node_if_tensor(x)
 
     def _node_if_tensor(self, x: Any) -> Any:
         return self._node(x) if isinstance(x, Tensor) else x
@@ -175,4 +191,4 @@ class _CudaGraph:
     def __call__(self, *inputs: Tensor) -> Any:
         copy_each(self.slots, list(inputs))
         self.graph.replay()
-        return fx.node.map_aggregate(self.results, lambda x: x.clone() if isinstance(x, Tensor) else x)
+        return _copied(self.results)

@@ -124,7 +124,7 @@ class RewardSet(nn.Module):
                 raise InputError(f"{self.references[name]}: info_keys should be a list, as in ['{keys}']")
             wanted: InfoKeys = keys if isinstance(keys, dict) else dict.fromkeys(keys)
             for key, default in wanted.items():
-                if not np.array_equal(gathered.setdefault(key, default), np.asarray(default)):
+                if not np.array_equal(np.asarray(gathered.setdefault(key, default)), np.asarray(default)):
                     raise InputError(f"two rewards give different values for a missing info['{key}']")
         return gathered
 

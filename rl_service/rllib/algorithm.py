@@ -1,5 +1,6 @@
 """The RLlib Algorithm that all our algorithms share. A round samples one fragment, and hands it to the Learners."""
 
+import functools
 import math
 import time
 from collections import defaultdict, deque
@@ -69,6 +70,7 @@ class ArrayAlgorithm(ServiceAlgorithm):
         self.needs_whole_fragments: bool = config.learner_class.needs_whole_fragments
         self.seconds: dict[str, float] = defaultdict(float)
         self._logged_steps, self._logged_seconds = 0, 0.0
+        self._ahead: Rollout | None = None
         self._rounds: list[dict[str, float]] = []
         self._episodes: list[dict[str, float]] = []
         self._recent: deque[dict[str, float]] = deque(maxlen=config.metrics_num_episodes_for_smoothing)
@@ -116,16 +118,17 @@ class ArrayAlgorithm(ServiceAlgorithm):
 
     def training_step(self, env_steps: int | None = None) -> None:
         """One round. It ends early at `env_steps`, unless the Learner needs batches of one size."""
-        length, num_envs = self.length, self.resources.num_envs
-        if env_steps is not None and not self.needs_whole_fragments:
-            length = min(length, math.ceil((env_steps - self.env_steps) / num_envs))
         started = time.perf_counter()
-        fragment, episodes = self.sample(length)
+        (fragment, episodes), self._ahead = self._ahead or self.sample(self._next_length(env_steps)), None
         if self.coverage:
             self.coverage.add(fragment, self.env_steps)
-        self.env_steps += length * num_envs
+        self.env_steps += fragment.ended.size
         sampled = time.perf_counter()
-        learned = self._learn(fragment)
+        if self.resources.sample_while_learning and self.env_steps < (env_steps or math.inf):
+            learn = functools.partial(self._learn, fragment)
+            self._ahead, learned = self.sampler.sample_during(learn, self._next_length(env_steps), self.env_steps)
+        else:
+            learned = self._learn(fragment)
         self.seconds["sample"] += sampled - started
         self.seconds["learn"] += time.perf_counter() - sampled
         means = fragment.rewards.mean((0, 1), dtype=np.float64).tolist()
@@ -134,7 +137,12 @@ class ArrayAlgorithm(ServiceAlgorithm):
         self._episodes += (episode.metrics for episode in episodes)
         if self.config.min_sample_timesteps_per_iteration:
             key = (ENV_RUNNER_RESULTS, NUM_ENV_STEPS_SAMPLED_LIFETIME)
-            self.metrics.log_value(key, length * num_envs, reduce="lifetime_sum")
+            self.metrics.log_value(key, fragment.ended.size, reduce="lifetime_sum")
+
+    def _next_length(self, budget: int | None) -> int:
+        if budget is None or self.needs_whole_fragments:
+            return self.length
+        return min(self.length, math.ceil((budget - self.env_steps) / self.resources.num_envs))
 
     def take_metrics(self) -> dict[str, float]:
         """Means since the last call, and totals of updates and time."""
@@ -197,7 +205,7 @@ class ArrayAlgorithm(ServiceAlgorithm):
         else:
             # A checkpoint of format 1 does not say what was seen before it.
             self.coverage = None
-        shards = state["learners"]
+        shards, self._ahead = state["learners"], None
         if self.learner_group.is_local:
             self.call_learners(lambda learner: learner.set_state(shards[0]))
         else:

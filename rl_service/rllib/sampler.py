@@ -2,6 +2,8 @@
 
 import functools
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,8 +27,22 @@ class Sampler:
         self.algorithm, self.local = algorithm, algorithm.env_runner
 
     def sample(self, length: int, env_steps: int) -> Rollout:
-        request = {"env_steps": env_steps, "length": length}
-        reports = self._ask_remote(request) if self.algorithm.config.num_env_runners else [self.local.sample(**request)]
+        if self.algorithm.config.num_env_runners:
+            return self._join(self._ask_remote(self._request(length, env_steps)))
+        return self._join([self.local.sample(env_steps=env_steps, length=length)])
+
+    def sample_during[T](self, work: Callable[[], T], length: int, env_steps: int) -> tuple[Rollout, T]:
+        """The runners get the weights as they are before `work`, so the result does not depend on which ends first."""
+        with ThreadPoolExecutor(1) as waiter:
+            reports = waiter.submit(self._ask_remote, self._request(length, env_steps))
+            result = work()
+            return self._join(reports.result()), result
+
+    def _request(self, length: int, env_steps: int) -> dict[str, Any]:
+        # Weights go with the request, since RLlib drops a separate sync that finds another in flight.
+        return {"env_steps": env_steps, "length": length, "state": ray.put(self.local.get_state())}
+
+    def _join(self, reports: list[Report]) -> Rollout:
         if logged := [report.metrics for report in reports if report.metrics]:
             self.algorithm.metrics.aggregate(logged, key=ENV_RUNNER_RESULTS)
         rollouts: list[Rollout] = [report.rollout for report in reports]
@@ -38,8 +54,6 @@ class Sampler:
 
     def _ask_remote(self, request: dict[str, Any]) -> list[Report]:
         algorithm, group = self.algorithm, self.algorithm.env_runner_group
-        # Weights go with the request, since RLlib drops a separate sync that finds another in flight.
-        request = request | {"state": ray.put(self.local.get_state())}
         reports: dict[int, Report] = {}
         deadline = None
         while missing := [i for i in range(1, algorithm.config.num_env_runners + 1) if i not in reports]:

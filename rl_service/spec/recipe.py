@@ -23,7 +23,7 @@ WEIGHTS = "start_from.weights"
 OUR_SIMULATORS = ("gymnasium", "mujoco", "vizdoom", "ale_py", "Box2D")
 """A new release of rl-service may bring new ones, so their versions are treated like our own behaviour's."""
 # The other resources only say what to reserve.
-_RESOURCES_THAT_CHANGE_RESULTS = {"num_env_runners", "num_envs_per_env_runner", "num_learners"}
+_RESOURCES_THAT_CHANGE_RESULTS = {"num_env_runners", "num_envs_per_env_runner", "num_learners", "sample_while_learning"}
 # By words in an env's id or entry point.
 _PROVIDERS = {
     r" gymnasium\.": "gymnasium",

@@ -137,8 +137,8 @@ class TrialTrainable(tune.Trainable):
         self.trial = trial = pickle.loads(self.pickled_trial)
         if changes := changed_surroundings(trial.recipe, trial.inputs, trial.settings.envs):
             raise RuntimeError(f"node {node} differs from where the trial was launched: {'; '.join(changes)}")
-        on_one_machine = trial.settings.resources.num_learners and node == "127.0.0.1"
-        with ray_internals.learners_meeting_in_a_file() if on_one_machine else nullcontext():
+        meeting = ray_internals.learners_meeting(in_a_file=node == "127.0.0.1")
+        with meeting if trial.settings.resources.num_learners else nullcontext():
             self.training = self.training_class(trial, self.folder)
         self.training.restore()
         self.is_restored = True
