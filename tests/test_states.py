@@ -36,3 +36,8 @@ def test_a_row_with_an_error_is_refused_not_skipped(tmp_path, cell):
 def test_text_below_the_numbers_is_named(tmp_path):
     with pytest.raises(InputError, match="line 2: 'the end' is not a number"):
         read(tmp_path, "0.25,0.5\nthe end\n")
+
+
+def test_a_mark_of_thousands_is_not_taken_for_a_decimal_one(tmp_path):
+    with pytest.raises(InputError, match="line 2: numbers have both points and commas"):
+        read(tmp_path, '0.25,0.5\n"1,234",0\n')

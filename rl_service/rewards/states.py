@@ -57,9 +57,9 @@ def _read_csv(file: Path) -> np.ndarray:
     last = next((line for line in reversed(lines) if re.search(r"\d", line) and not _COMMENT.match(line)), "")
     delimiter = next((mark for mark in ";\t," if mark in last), " ")
     rows: list[list[float]] = []
+    marks: set[str] = set()
     for number, cells in enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1):
-        # Where commas do not part the values, they are decimal marks.
-        cells = [cell.strip().replace(",", ".") for cell in cells]
+        cells = [cell.strip() for cell in cells]
         while cells and not cells[-1]:
             cells.pop()
         if not cells or _COMMENT.match(cells[0]):
@@ -71,7 +71,10 @@ def _read_csv(file: Path) -> np.ndarray:
                 raise ValueError(f"line {number}: '{cell}' is not a number")
         if rows and len(cells) != len(rows[0]):
             raise ValueError(f"line {number} has {len(cells)} values, and earlier lines have {len(rows[0])}")
-        rows.append([float(cell) for cell in cells])
+        marks |= {mark for mark in ".," if any(mark in cell for cell in cells)}
+        if len(marks) > 1:
+            raise ValueError(f"line {number}: numbers have both points and commas. Leave out any marks of thousands")
+        rows.append([_number(cell) for cell in cells])
     return np.array(rows, np.float32)
 
 
@@ -80,9 +83,14 @@ def _counts_columns(cells: list[str]) -> bool:
     return len(cells) > 1 and cells == [str(i) for i in range(len(cells))]
 
 
+def _number(cell: str) -> float:
+    """A comma within a value is its decimal mark."""
+    return float(cell.replace(",", "."))
+
+
 def _is_number(cell: str) -> bool:
     try:
-        float(cell)
+        _number(cell)
     except ValueError:
         return False
     return True
