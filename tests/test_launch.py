@@ -16,6 +16,7 @@ from urllib.request import urlopen
 import psutil
 import pytest
 
+from rl_service.launch.signals import StopRequest
 from rl_service.store.checkpoints import Checkpoints
 from tests.lab import BATCH, BIN, BUDGET, SMALL_PPO, is_loopback, noise_in, wait_until
 
@@ -136,6 +137,16 @@ def test_sigterm_stops_with_a_checkpoint_and_says_how_to_resume(lab, to):
     assert not lab.processes() and not noise_in(text)
     assert "1 interrupted" in text and "1 waiting" in text and "To resume" in text
     assert lab.checkpointed() and sorted(run.info.status for run in lab.runs()) == ["KILLED", "SCHEDULED"]
+
+
+def test_only_a_further_ctrl_c_gives_up_the_checkpoints():
+    with StopRequest() as stop:
+        signal.raise_signal(signal.SIGTERM)
+        time.sleep(1.1)
+        signal.raise_signal(signal.SIGTERM)
+        assert stop.event.is_set() and stop.signal == signal.SIGTERM
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
 
 
 UNRULY = """

@@ -1,11 +1,11 @@
-"""Turns SIGINT, SIGTERM and SIGHUP into a request to stop. A second signal stops at once."""
+"""Turns SIGINT, SIGTERM and SIGHUP into a request to stop. A further Ctrl-C stops at once."""
 
 import signal
 import threading
 import time
 from typing import Any
 
-# `timeout` signals its command and then the whole group, and systemd follows SIGTERM with SIGHUP.
+# `timeout` signals its command and then the whole group.
 _ECHO_S = 1.0
 
 
@@ -16,10 +16,10 @@ class StopRequest:
 
     def __enter__(self) -> StopRequest:
         on_main_thread = threading.current_thread() is threading.main_thread()
+        handled = [signal.SIGINT, signal.SIGTERM]
         # Under nohup, SIGHUP is ignored and should stay so.
-        handled = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (
-            signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
-        )
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+            handled.append(signal.SIGHUP)
         self._previous = {number: signal.getsignal(number) for number in handled if on_main_thread}
         for number in self._previous:
             signal.signal(number, self._handle)
@@ -33,5 +33,6 @@ class StopRequest:
         if not self.signal:
             self.signal, self._asked = number, time.monotonic()
             self.event.set()
-        elif time.monotonic() > self._asked + _ECHO_S:
+        # Schedulers repeat SIGTERM, and have SIGKILL for when they will wait no longer.
+        elif number == signal.SIGINT and time.monotonic() > self._asked + _ECHO_S:
             raise KeyboardInterrupt
