@@ -1,6 +1,5 @@
 """Rebuilds a trial's policy from a snapshot in its folder. No Ray cluster is started."""
 
-import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -58,8 +57,6 @@ def load_run(
         trial = replace(trial, settings=_override_rewards(trial, reward_overrides))
     choice = choose_snapshot(folder, step)
     env_steps, weights = Snapshots(folder).load(choice.step)
-    # RLlib warns about its own use of a deprecated argument whenever a module is built.
-    logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)
     module = config_of(trial).rl_module_spec.build()
     module.load_state_dict(weights)
     return TrainedRun(trial, module, env_steps, [choice.note] if choice.note else [])

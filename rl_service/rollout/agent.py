@@ -1,5 +1,6 @@
 """The contract for acting: the RLModule that holds everything a rollout worker needs."""
 
+import logging
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
@@ -18,6 +19,9 @@ from rl_service.networks.inputs import Tensors
 from rl_service.networks.recording import Recorded, may_record
 from rl_service.rewards.registry import RewardSections
 from rl_service.rewards.reward_set import RewardSet
+
+# RLlib warns about its own use of a deprecated argument whenever a module is built.
+logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)
 
 
 class Decision(NamedTuple):

@@ -1,6 +1,5 @@
 """Builds a trial's env and rewards once and takes a step, to find faults before Ray starts."""
 
-import logging
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -102,7 +101,6 @@ def _try_networks(settings: TrialSettings, spaces: Spaces, key: Any) -> None:
     algorithm = settings.algorithm
     encoder = getattr(algorithm, "encoder", None)
     if (":" in algorithm.name or encoder) and (key := (key, repr(algorithm))) not in _tried_networks:
-        logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)
         with blaming("algorithm", encoder["name"] if encoder else algorithm.name), torch.no_grad():
             agent = learner_class(algorithm.name).Agent.spec(algorithm, settings.rewards, spaces).build()
             agent.act({name: torch.from_numpy(part.blank(3)) for name, part in agent.parts.items()}, None)

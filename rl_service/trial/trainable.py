@@ -2,7 +2,6 @@
 
 import functools
 import gc
-import logging
 import pickle
 import re
 import time
@@ -57,8 +56,6 @@ def _training_class() -> Any:
     finally:
         gc.freeze()
         gc.enable()
-    # RLlib warns about its own use of a deprecated argument, which would head every trial's output.
-    logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)
     return Training
 
 
