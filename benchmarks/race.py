@@ -3,7 +3,6 @@
 import argparse
 import importlib.util
 import json
-import logging
 import os
 import statistics
 import sys
@@ -14,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import torch
 
 from benchmarks.trials import print_header, print_row, write_spec
 from benchmarks.workloads import WORKLOADS, Workload
@@ -25,10 +25,12 @@ type Result = dict[str, float]
 _ROOT = Path(__file__).parents[1]
 
 
-def run_pinned(arguments: list[str], folder: str) -> tuple[str, int]:
+def run_pinned(arguments: list[str], folder: str, num_gpus: int = 0) -> tuple[str, int]:
     """Returns the output, and the peak memory of the whole process tree with shared pages counted once."""
     core = max(os.sched_getaffinity(0))
     environment = os.environ | {"PYTHONPATH": str(_ROOT), "HOME": folder, "OMP_NUM_THREADS": "1"}
+    # Peers take a GPU unasked.
+    environment |= {} if num_gpus else {"CUDA_VISIBLE_DEVICES": ""}
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         command = ["taskset", "--cpu-list", str(core), sys.executable, "-m", *arguments]
         process, peak = psutil.Popen(command, cwd=folder, env=environment, stdout=output, stderr=errors), 0
@@ -45,7 +47,8 @@ def run_pinned(arguments: list[str], folder: str) -> tuple[str, int]:
 def run_ours(workload: Workload, changes: dict[str, object]) -> Result:
     with tempfile.TemporaryDirectory() as scratch:
         write_spec(scratch, workload.spec(**changes), "race")
-        _, peak = run_pinned(["rl_service.cli", "tune", "race.yaml", "--output", scratch, "--num-cpus", "1"], scratch)
+        command = ["rl_service.cli", "tune", "race.yaml", "--output", scratch, "--num-cpus", "1"]
+        _, peak = run_pinned(command, scratch, workload.num_gpus)
         [record] = Path(scratch).glob("race/*/trial.json")
         folder = TrialFolder(Location.of(record.parent))
         # By the clock between two rows, so that Tune, MLflow and the folder's files are all paid for.
@@ -63,7 +66,7 @@ def run_ours(workload: Workload, changes: dict[str, object]) -> Result:
 
 def run_peer(peer: str, name: str) -> Result:
     with tempfile.TemporaryDirectory() as scratch:
-        output, peak = run_pinned(["benchmarks.peers", peer, name], scratch)
+        output, peak = run_pinned(["benchmarks.peers", peer, name], scratch, WORKLOADS[name].num_gpus)
     return json.loads(output.splitlines()[-1]) | {"peak_bytes": peak}
 
 
@@ -92,7 +95,6 @@ def print_limit(name: str, ours: list[Result]) -> None:
 
 
 def main() -> None:
-    logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(WORKLOADS)}")
     parser.add_argument("--rounds", type=int, default=3)
@@ -101,7 +103,8 @@ def main() -> None:
     if "sbx" in arguments.peers and not importlib.util.find_spec("sbx"):
         parser.error("SBX is not installed. Install the bench extra, or leave it out with --peers.")
     print_header("Workload", "Entry", "Env steps/s", "Range", "Ours / entry", "Peak MiB", "Work against ours")
-    for name in arguments.workloads or WORKLOADS:
+    possible = [name for name, workload in WORKLOADS.items() if workload.num_gpus <= torch.cuda.device_count()]
+    for name in arguments.workloads or possible:
         workload, results = WORKLOADS[name], defaultdict(list)
         for _ in range(arguments.rounds):
             results["ours"].append(run_ours(workload, {}))
@@ -110,7 +113,8 @@ def main() -> None:
             for variant, changes in workload.our_variants.items():
                 results[f"ours, {variant}"].append(run_ours(workload, changes))
         print_rows(name, results)
-        print_limit(name, results["ours"])
+        if not workload.num_gpus:
+            print_limit(name, results["ours"])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The rows of the race. Peers read the same settings, so networks, batches and updates per step are equal."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -18,13 +18,14 @@ class Workload:
     rewards: dict[str, Any] = field(default_factory=lambda: {"task": {}})
     our_variants: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Further entries of ours, each with its changes to the algorithm."""
+    num_gpus: int = 0
 
     def spec(self, **changes: Any) -> dict[str, Any]:
         return {
             "env": {"id": self.env, "frame_stack": self.frame_stack},
             "algorithm": self.algorithm | changes,
             "rewards": self.rewards,
-            "resources": {"num_envs_per_env_runner": self.num_envs},
+            "resources": {"num_envs_per_env_runner": self.num_envs, "num_gpus_per_learner": self.num_gpus},
             "evaluation": {"episodes": 1, "interval": 10**9, "video": False},
             "stop": {"env_steps": self.warm_up_steps + self.timed_steps},
         }
@@ -86,4 +87,9 @@ WORKLOADS = {
         peers=("rllib",),
         rewards={"task": {}, "icm": {"feature_size": 288, "hiddens": [256], "normalize": "none"}},
     ),
+}
+_ON_A_GPU: dict[str, Any] = {"num_gpus": 1, "peers": ("sb3",), "our_variants": {}}
+WORKLOADS |= {
+    f"{name}_gpu": replace(WORKLOADS[name], warm_up_steps=10_240, timed_steps=20_480, **_ON_A_GPU)
+    for name in ("sac_cheetah", "dqn_atari")
 }

@@ -65,7 +65,9 @@ class Recorded[**Batches, Result]:
         with _WithoutReading(), _Recorder(inputs) as recorder:
             outputs = self.function(*aliases)
         replay = recorder.finish(outputs)
-        self._replays[layout] = _CudaGraph(replay, inputs) if on_gpu else replay
+        # A graph would leave out whatever is done on the CPU.
+        is_all_on_gpu = on_gpu and all(x.is_cuda for _, x in recorder.nodes.values())
+        self._replays[layout] = _CudaGraph(replay, inputs) if is_all_on_gpu else replay
         return cast(Result, _copied(outputs))
 
 

@@ -1,7 +1,10 @@
 """The part of the env's observation that one reward sees."""
 
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
+
+import torch
 
 from rl_service.envs.spaces import Part
 from rl_service.errors import SettingError, suggest
@@ -13,6 +16,9 @@ class View:
         self.env_parts = env_parts
         self.single_frame = single_frame
         self.indices = features if features and isinstance(features[0], int) else None
+        # Slices, since a list of indices would be sent to a GPU anew for each update.
+        runs = [list(run) for _, run in groupby(enumerate(self.indices or ()), lambda pair: pair[1] - pair[0])]
+        self._slices = [slice(run[0][1], run[-1][1] + 1) for run in runs]
         if self.indices:
             self.parts = self._pick_indices(self.indices)
         else:
@@ -37,5 +43,5 @@ class View:
             x = obs[name]
             if self.single_frame and x.dim() > 1 + len(self.env_parts[name].shape):
                 x = x[:, -1]
-            seen[name] = x[..., self.indices] if self.indices else x
+            seen[name] = torch.cat([x[..., run] for run in self._slices], -1) if self.indices else x
         return seen
