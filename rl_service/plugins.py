@@ -168,7 +168,8 @@ def _offer_modules_in(home: Path) -> set[str]:
     found = {file.relative_to(home).parts[0].removesuffix(".py") for file in home.rglob("*.py")} - {OUTSIDE}
     modules = {module for module in found if module not in _finder.homes and not is_installed(module)}
     _finder.homes |= dict.fromkeys(modules, home)
-    _forget(modules.__contains__)
+    if modules:
+        _forget(modules.__contains__)
     return modules
 
 

@@ -86,13 +86,15 @@ def outlast_sigterm() -> None:
 
 @contextmanager
 def clean_init() -> Iterator[None]:
-    """Around `ray.init`, which would take SIGTERM for itself and go on using the token of an earlier session."""
+    """Around `ray.init`, which would take SIGTERM and `breakpoint()` for itself, and keep an earlier token."""
     from ray._private import utils
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     AuthenticationTokenLoader.instance().reset_cache()
     with mock.patch.object(utils, "set_sigterm_handler", lambda handler: None):
+        debugger = os.environ.get("PYTHONBREAKPOINT", "")
         yield
+        os.environ["PYTHONBREAKPOINT"] = debugger
     # Ray's C++ has put a crash handler in front of Python's, which Python does not know.
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))

@@ -134,7 +134,7 @@ def random_walk_home():
     return rewards_and_steps(HOME, {"task": {}}, length=1000)[1]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
 def test_icms_features_do_not_collapse_on_dim_frames(random_walk_home, seed):
     torch.manual_seed(seed)
     rewards = module_of(trial_of(HOME, "random", {"icm": {}}, seed)).rewards

@@ -37,6 +37,10 @@ def write_chatty(lab, how="", **sections):
     return lab.write_spec(env=env, stop={"env_steps": 200}, **sections)
 
 
+def test_a_session_leaves_the_callers_breakpoints_alone(ray_cluster):
+    assert "ray" not in os.environ.get("PYTHONBREAKPOINT", "")
+
+
 def test_debug_stops_at_a_breakpoint_in_the_users_own_file_even_with_remote_runners(lab):
     spec = write_chatty(lab, "pause", seeds=3, resources={"num_env_runners": 1, "num_envs_per_env_runner": 1})
     command = lab.start("tune", spec, "--debug", stdin=subprocess.PIPE)

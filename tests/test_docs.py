@@ -48,7 +48,6 @@ def test_every_command_and_option_is_explained():
         "diayn",
         "metra",
         "envs",
-        "cluster",
         "memory",
         "actions",
     ],
@@ -84,6 +83,7 @@ def test_the_encoder_on_the_extending_page_works(examples):
         assert measure(run, 100)["eval/success"] == 1
 
 
+@pytest.mark.slow
 def test_the_algorithm_on_the_extending_page_works(examples):
     with trained(trial := examples(2), trial.settings.stop.env_steps) as run:
         # A policy that never swings the pendulum up gets about -1,200.

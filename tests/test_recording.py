@@ -46,7 +46,9 @@ def test_a_branch_on_a_value_is_refused(inference, read):
 
 @pytest.mark.parametrize(
     ("name", "more"),
-    [(name, {"precision": precision}) for name in QUICK for precision in ("float32", "bfloat16")]
+    [(name, {}) for name in QUICK]
+    # Most processors only emulate it.
+    + [pytest.param(name, {"precision": "bfloat16"}, marks=pytest.mark.slow) for name in QUICK]
     + [(name, {"recurrent": cell, "max_seq_len": 4}) for name, cell in [("ppo", "lstm"), ("dqn", "gru")]],
     ids=str,
 )

@@ -1,7 +1,6 @@
 """`rl-service tune --debug`: one trial in this process, where breakpoints, prints and profilers reach it."""
 
 import bdb
-import os
 import sys
 from contextlib import closing
 from dataclasses import replace
@@ -13,7 +12,7 @@ from rl_service.envs.settings import EnvSettings
 from rl_service.errors import InputError, SettingError, exit_as_error
 from rl_service.launch.job import Job
 from rl_service.launch.progress import key_figure
-from rl_service.launch.session import ray_session, set_environment
+from rl_service.launch.session import ray_session
 from rl_service.launch.warm_start import WarmStarts
 from rl_service.spec.checks import check_trial
 from rl_service.spec.schedules import check_schedules
@@ -92,14 +91,8 @@ def _check(trial: Trial) -> None:
 def _train(job: Job) -> None:
     from rl_service.trial.training import Training
 
-    # Ray would hand `breakpoint()` to its remote debugger.
-    own_debugger = {"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT", "")}
     # RLlib puts its config into Ray's object store even when it has no remote worker to read it.
-    with (
-        ray_session(None, num_cpus=1),
-        set_environment(own_debugger),
-        closing(Training(job.trial, job.folder)) as training,
-    ):
+    with ray_session(None, num_cpus=1), closing(Training(job.trial, job.folder)) as training:
         training.restore()
         finished = False
         while not finished:
