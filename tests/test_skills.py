@@ -88,11 +88,11 @@ def test_a_learned_prior_by_hand():
         assert diayn.diagnose(episodes).metrics["effective_skills"] == pytest.approx(0.75**-0.75 * 0.125**-0.25)
 
 
-def test_the_skill_reaches_the_policy_as_it_is_while_observations_are_standardized(ray_cluster):
+def test_the_skill_reaches_the_policy_on_a_fixed_scale_while_observations_are_standardized(ray_cluster):
     with trained(trial_of("toys.py:Toy", PPO, {"diayn": {"num_skills": 4}}), 1) as algorithm:
         obs = {"obs": torch.tensor([[0.5, 1]]), "rewards/diayn": torch.eye(4)[2:3]}
         [shown] = algorithm.env_runner.module.inputs(obs)["vector"].tolist()
-    assert shown[2:] == [0, 0, 1, 0] and shown[:2] == pytest.approx([0, 3**0.5], abs=0.15)
+    assert shown[2:] == [0, 0, 2, 0] and shown[:2] == pytest.approx([0, 3**0.5], abs=0.15)
 
 
 def test_imitation_recovers_the_skill_from_fresh_episodes(run, tmp_path):

@@ -33,7 +33,7 @@ class NetworkAgent[S: NetworkSettings](Agent[S]):
             state_width = CELLS[settings.recurrent].num_states * settings.recurrent_size
             self.memory_parts = {
                 RECURRENT_STATE: Part.control(state_width, "float32"),
-                PREVIOUS_ACTION: Part.vector(self.actions.width, standardize=False),
+                PREVIOUS_ACTION: Part.vector(self.actions.width, fixed_deviation=1),
             }
             self.parts |= self.memory_parts
         normalize = settings.normalize_observations

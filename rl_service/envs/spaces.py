@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import gymnasium as gym
@@ -35,6 +35,8 @@ class Part:
     """The keys that lead to it in the env's own observation."""
     standardize: bool = True
     """False for flags, such as a skill's one-hot, whose meaning must not drift with how often they are set."""
+    fixed_deviation: float = 1.0
+    """What flags are divided by where the other parts are standardised."""
     scale: float = 1.0
     """What brings bytes and pixels within [-1, 1]."""
     axis: int | None = None
@@ -43,9 +45,10 @@ class Part:
     """Whether it may have `units`."""
 
     @classmethod
-    def vector(cls, width: int, standardize: bool = True) -> Part:
+    def vector(cls, width: int, fixed_deviation: float | None = None) -> Part:
         low, high = np.full(width, -np.inf), np.full(width, np.inf)
-        return cls("vector", (width,), np.dtype(np.float32), low, high, standardize=standardize)
+        part = cls("vector", (width,), np.dtype(np.float32), low, high)
+        return part if fixed_deviation is None else replace(part, standardize=False, fixed_deviation=fixed_deviation)
 
     @classmethod
     def control(cls, width: int, dtype: str) -> Part:

@@ -90,8 +90,9 @@ class Inputs(nn.Module):
         self.limit = limit
         self.register_buffer("units", None if normalize else _units_of(vectors), persistent=False)
         if self.normalize:
-            followed = [torch.full((part.width * part.frames,), part.standardize) for part in vectors.values()]
-            self.moments = RunningMoments(self.amounts.width, followed=torch.cat(followed))
+            each = [part for part in vectors.values() for _ in range(part.width * part.frames)]
+            self.moments = RunningMoments(len(each), followed=torch.tensor([part.standardize for part in each]))
+            self.moments.std.copy_(torch.tensor([part.fixed_deviation for part in each]))
 
     def update(self, obs: Tensors) -> None:
         if self.normalize:

@@ -86,8 +86,8 @@ class Reward(nn.Module):
     single_frame: bool = False
     """Whether the reward sees only the newest frame of a stacked observation."""
 
-    observes_flags: bool = False
-    """Whether `observe` gives flags, such as a one-hot, which the policy must get unstandardised."""
+    fixed_deviation: float | None = None
+    """If given, what `observe` gives is divided by this, in place of running statistics that would make flags drift."""
     info_keys: Collection[str] = ()
     """The entries of the env's `info` that it reads. A dict also gives the value for steps that lack one."""
 

@@ -63,6 +63,7 @@ class METRA(Skills):
         settings = self.settings
         if not settings.discrete:
             self.skills = _spread_directions(settings.num_skills, settings.dimensions)
+            self.fixed_deviation = settings.dimensions**-0.5
         self.inputs = Inputs(self.spaces.parts, normalize=True, limit=_INPUT_LIMIT)
         self.encoder = Encoder(self.inputs)
         self.projection = Perceptron([self.encoder.width, *settings.hiddens, self.skills.shape[1]])

@@ -47,7 +47,7 @@ class RewardSet(nn.Module):
             self.state_widths = {name: state.shape[1] for name, state in states.items()}
             self.observed = {name: r for name, r in self.stateful.items() if r.settings.observe}
             shown = zip(self.observe(states).items(), self.observed.values(), strict=True)
-            added = {name: Part.vector(x.shape[1], standardize=not r.observes_flags) for (name, x), r in shown}
+            added = {name: Part.vector(x.shape[1], r.fixed_deviation) for (name, x), r in shown}
         self.policy_parts = spaces.parts | added
         for name, reward in self.by_name.items():
             self._refuse_idle_settings(name, reward)

@@ -48,13 +48,14 @@ class Skills(Reward):
     """The state is the skill. A subclass gives `draw_skills`, and may replace the numbered ones in `skills`."""
 
     settings: SkillSettings
-    observes_flags = True
 
     skills: Tensor
     best_skill: Tensor
 
     def setup(self) -> None:
         self.register_buffer("skills", torch.eye(self.settings.num_skills), persistent=False)
+        # That of each entry of a vector of length 1. Unscaled, one of many skills is lost among the other inputs.
+        self.fixed_deviation = self.settings.num_skills**-0.5
         self.register_buffer("best_skill", torch.tensor(0))
         self.numbers = Flatten({name: part for name, part in self.spaces.parts.items() if part.kind == "vector"})
         self.position = self.settings.position or list(range(min(2, self.numbers.width)))
