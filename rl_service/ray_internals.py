@@ -1,4 +1,4 @@
-"""Every use of a private part of Ray. tests/test_ray_internals.py and tests/test_rllib.py exercise them."""
+"""Every import of a private part of Ray. tests/test_ray_internals.py and tests/test_rllib.py exercise them."""
 
 import functools
 import os

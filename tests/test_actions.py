@@ -154,3 +154,8 @@ def test_a_nested_action_is_exported_control_by_control(tmp_path):
     action = rl_service.load_policy(run)(observation)
     for found, expected in zip(outputs, [*action["arm"], action["gear"]], strict=True):
         assert found[0] == pytest.approx(expected, abs=1e-5) and found.shape[1:] == np.shape(expected)
+
+
+def test_only_bounded_amounts_are_clipped_for_the_networks():
+    space = gym.spaces.Box(np.float32([-2, -np.inf]), np.float32([2, np.inf]))
+    assert actions_for(space).encode(torch.tensor([[5.0, 5.0]])).tolist() == [[1, 5]]

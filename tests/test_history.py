@@ -294,3 +294,13 @@ def test_evaluate_starts_from_freshly_imported_code_each_time(desk):
 )
 def test_an_outage_of_the_bucket_is_waited_out_and_a_refusal_is_not(message, expected):
     assert is_transient(OSError(message)) == expected
+
+
+def test_evaluating_anew_twice_at_a_lower_stop_trains_nothing_and_keeps_the_map(desk):
+    spec = SPEC | {"env": {"id": "CartPole-v1"}, "rewards": {"task": {}}}
+    [first] = desk.run(with_stop(48, spec))
+    visits = first.arrays()["cells"]["visits"]
+    desk.run(spec)
+    for episodes in (3, 4):
+        [anew] = desk.run(with_stop(48, spec, episodes=episodes))
+        assert desk.rounds == 6 and anew.arrays()["cells"]["visits"].tolist() == visits.tolist()

@@ -37,7 +37,10 @@ def recall(name, **changes):
 def test_a_sequence_and_its_gradients_equal_those_of_single_steps(kind):
     torch.manual_seed(0)
     cell, first = CELLS[kind](3, 5).double(), torch.rand(9, 4) < 0.2
-    x, start = torch.randn(9, 4, 3, dtype=torch.float64, requires_grad=True), torch.randn(4, cell.state_width).double()
+    x, start = (
+        torch.randn(9, 4, 3, dtype=torch.float64, requires_grad=True),
+        torch.randn(4, cell.num_states * cell.width).double(),
+    )
     state, stepped = start, []
     for x_t, restarts in zip(x, first, strict=True):
         output, state = cell.step(x_t, state * ~restarts[:, None])
@@ -59,7 +62,7 @@ def test_a_step_equals_that_of_torchs_cell(kind):
     ):
         target.copy_(source.unflatten(0, (-1, 5))[order].flatten(0, 1))
     theirs.bias_hh.zero_()
-    x, state = torch.randn(4, 3), torch.randn(4, cell.state_width)
+    x, state = torch.randn(4, 3), torch.randn(4, cell.num_states * cell.width)
     expected = theirs(x, state) if kind == "gru" else torch.cat(theirs(x, state.chunk(2, 1)), 1)
     torch.testing.assert_close(cell.step(x, state)[1], expected)
 

@@ -9,7 +9,7 @@ import torch
 
 import rl_service
 from rl_service.errors import InputError
-from tests.helpers import measure, trained, trial_of, write_spec
+from tests.helpers import measure, module_of, trained, trial_of, write_spec
 from tests.test_algorithms import PAYS, QUICK
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
@@ -99,3 +99,12 @@ def test_a_rewards_plain_attributes_reach_the_runner_and_the_checkpoint():
 def test_what_would_go_wrong_is_refused_by_name(algorithm, reward, num_learners, message):
     with pytest.raises(InputError, match=message):
         trial_of("toys.py:Scripted", {"name": "ppo"} | algorithm, {f"{OWN}:{reward}": {}}, num_learners=num_learners)
+
+
+def test_an_attribute_that_returns_to_its_first_value_reaches_the_runner_too():
+    trial = trial_of("toys.py:Counting", QUICK["ppo"], {f"{OWN}:FirstVisit": {}})
+    learners, runners = (module_of(trial).rewards.by_name["firstvisit"] for _ in range(2))
+    for change, expected in [(lambda: learners.visits.update([3]), {3: 1}), (learners.visits.clear, {})]:
+        change()
+        runners.load_state_dict(learners.state_dict())
+        assert runners.visits == expected

@@ -220,3 +220,28 @@ def test_the_command_exits_2_without_a_traceback(cli, tmp_path):
     result = cli("tune", "spec.yaml", expect=2)
     assert result.stderr == "rl-service: spec.yaml:4: algorithm.lrr: unknown setting. Did you mean 'lr'?\n"
     assert not (tmp_path / "rl_results").exists()
+
+
+PLAIN = {"env": {"id": "CartPole-v1"}, "algorithm": {"name": "ppo"}, "stop": {"env_steps": 1}}
+
+
+@pytest.mark.parametrize("variants", [None, {}])
+def test_no_variants_is_the_default_one(variants):
+    assert [trial.name for trial in experiment_of(PLAIN | {"variants": variants}).trials] == ["default/seed=0"]
+
+
+def test_close_grid_points_have_names_of_their_own():
+    spec = PLAIN | {"algorithm": {"name": "ppo", "gamma": {"grid_search": [0.99999, 0.999999]}}}
+    assert [trial.arm for trial in experiment_of(spec).trials] == ["default/gamma=0.99999", "default/gamma=0.999999"]
+
+
+def test_set_reaches_a_variant_whose_name_begins_with_anothers():
+    spec = PLAIN | {"variants": {"b1": {}, "b1.5": {"algorithm": {"gamma": 0.9}}}}
+    trials = experiment_of(spec, assignments=("variants.b1.5.algorithm.lr=0.5",)).trials
+    assert [trial.settings.algorithm.lr for trial in trials] == [3e-4, 0.5]
+
+
+def test_the_evaluation_env_keeps_its_kwargs_however_its_id_is_spelt():
+    env = {"id": "FrozenLake-v1", "kwargs": {"is_slippery": False}}
+    [trial] = experiment_of(PLAIN | {"env": env, "evaluation": {"env": {"id": "frozenlake-v1"}}}).trials
+    assert trial.settings.evaluation_env.kwargs == {"is_slippery": False}

@@ -6,7 +6,7 @@ import pytest
 from rl_service.envs.make import probe_spaces
 from rl_service.envs.settings import EnvSettings
 from rl_service.errors import InputError
-from rl_service.rewards.states import read_states
+from rl_service.rewards.states import read_states, write_states
 
 
 def read(folder, text):
@@ -41,3 +41,9 @@ def test_text_below_the_numbers_is_named(tmp_path):
 def test_a_mark_of_thousands_is_not_taken_for_a_decimal_one(tmp_path):
     with pytest.raises(InputError, match="line 2: numbers have both points and commas"):
         read(tmp_path, '0.25,0.5\n"1,234",0\n')
+
+
+def test_saved_states_that_look_like_a_header_are_kept(tmp_path):
+    states = np.array([[0, 1], [0, 1], [0.5, 1]], np.float32)
+    write_states(tmp_path / "saved.csv", {"obs": states})
+    np.testing.assert_array_equal(read(tmp_path, (tmp_path / "saved.csv").read_text()), states)

@@ -122,3 +122,12 @@ def test_reward_models_are_trained_and_reach_the_runner(config_class):
 def test_what_would_be_silently_wrong_is_refused(config, reward, message):
     with pytest.raises(InputError, match=message):
         add_rewards(config, {reward: {}})
+
+
+def test_reaching_a_known_goal_is_no_death():
+    config = add_rewards(small(PPOConfig(), "MountainCar-v0"), {"task": {}, "count": {}})
+    runner = SingleAgentEnvRunner(config=config.env_runners(num_envs_per_env_runner=1))
+    runner.sample(num_timesteps=1)
+    runner.env.unwrapped.envs[0].unwrapped.state = (0.49, 0.07)
+    [episode] = runner.sample(num_timesteps=1)
+    assert episode.is_terminated and not episode.get_infos(-1)[INFO_KEY].died

@@ -9,6 +9,7 @@ from rl_service.api import PathLike
 from rl_service.credentials import redact
 from rl_service.errors import InputError
 from rl_service.spec.inputs import changed_surroundings
+from rl_service.store.folder import latest_values
 from rl_service.store.layout import find_run, output_location
 
 if TYPE_CHECKING:
@@ -86,7 +87,7 @@ def evaluate(
         notes.append("The episodes were played in the spec's evaluation.env, not the training env.")
     if skill is None and goal is None and not reward_overrides:
         rows = find_run(output_location(output), run).rows()
-        notes += filter(None, [skill_note({name: value for row in rows for name, value in row.items()})])
+        notes += filter(None, [skill_note(latest_values(rows))])
     cut_short = round(played.metrics.get("eval/cut_short", 0) * len(frame))
     frame.attrs = {"run": str(trained), "explore": explore, "cut_short": cut_short, "notes": notes}
     return frame

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from gymnasium.envs.registration import load_env_creator
 
 from rl_service.envs import cores
-from rl_service.envs.build import build, build_vector, env_kwargs, is_foreign, keeps_its_limit, vector_creator
+from rl_service.envs.build import build, build_vector, is_foreign, keeps_its_limit, vector_creator, vector_kwargs
 from rl_service.envs.generators import Generators
 from rl_service.envs.habits import habits_of, needs_own_process
 from rl_service.envs.make import probe_spaces
@@ -86,10 +86,8 @@ def _steps_together(settings: EnvSettings, spaces: Spaces) -> bool:
 
 def _make_share(settings: EnvSettings, spaces: Spaces, kind: str, numbers: range) -> EnvBatch:
     if kind == "native":
-        spec = find_spec(settings.id)
-        kwargs = spec.kwargs | {"max_episode_steps": spec.max_episode_steps} | env_kwargs(settings)
-        create: Any = load_env_creator(str(spec.vector_entry_point))
-        return NativeBatch(create(num_envs=len(numbers), **kwargs), spaces)
+        create: Any = load_env_creator(str(find_spec(settings.id).vector_entry_point))
+        return NativeBatch(create(num_envs=len(numbers), **vector_kwargs(settings)), spaces)
     with Generators() as generators:
         if kind == "vector":
             envs, limit = build_vector(settings, len(numbers))

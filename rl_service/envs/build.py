@@ -46,7 +46,7 @@ def build_vector(settings: EnvSettings, num_envs: int, render: bool = False) -> 
     watchdog.watch(settings.step_timeout_s)
     creator = vector_creator(settings)
     assert creator
-    kwargs = _vector_kwargs(settings)
+    kwargs = vector_kwargs(settings)
     if "num_envs" in settings.kwargs:
         raise SettingError("env.kwargs.num_envs", "set resources.num_envs_per_env_runner instead")
     if not _takes(creator, "num_envs"):
@@ -65,7 +65,7 @@ def keeps_its_limit(settings: EnvSettings) -> bool:
     creator = vector_creator(settings)
     assert creator
     name = "max_episode_steps"
-    return name in inspect.signature(creator).parameters or name not in _vector_kwargs(settings)
+    return name in inspect.signature(creator).parameters or name not in vector_kwargs(settings)
 
 
 def vector_creator(settings: EnvSettings) -> Callable[..., Any] | None:
@@ -115,7 +115,7 @@ def _wrapped(settings: EnvSettings, render: bool) -> Env:
     return Tidy(env) if any(":" in wrapper.id for wrapper in settings.wrappers) else env
 
 
-def _vector_kwargs(settings: EnvSettings) -> dict[str, Any]:
+def vector_kwargs(settings: EnvSettings) -> dict[str, Any]:
     if settings.backend == "envpool":
         return env_kwargs(settings)
     spec = find_spec(settings.id)
@@ -127,7 +127,7 @@ def _one_of_vector(settings: EnvSettings, render: bool) -> Env:
     envs, limit = build_vector(settings, 1, render)
     if limit:
         return gym.wrappers.TimeLimit(OneOfVector(envs), limit)
-    return OneOfVector(envs, _vector_kwargs(settings).get("max_episode_steps"))
+    return OneOfVector(envs, vector_kwargs(settings).get("max_episode_steps"))
 
 
 def _ordinary(settings: EnvSettings, render: bool) -> Env:

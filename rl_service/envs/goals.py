@@ -1,9 +1,6 @@
 """Well-known envs that end at a goal, and do not say so in their `info`."""
 
-from typing import Literal
-
-type Goal = Literal["ends", "pays"]
-"""An episode is a success if it terminates, or if it terminates with a positive reward."""
+from rl_service.core.death import Goal
 
 _GOALS: dict[str, Goal] = {
     "minigrid-": "pays",

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import gymnasium as gym
 import numpy as np
 
+from rl_service.core.death import Goal
 from rl_service.envs.actions import ActionLayout
-from rl_service.envs.goals import Goal
 from rl_service.envs.leaves import Route
 from rl_service.envs.masks import Mask
 

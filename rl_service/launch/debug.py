@@ -17,6 +17,7 @@ from rl_service.launch.warm_start import WarmStarts
 from rl_service.spec.checks import check_trial
 from rl_service.spec.schedules import check_schedules
 from rl_service.spec.trial import Experiment, Trial
+from rl_service.store.folder import latest_values
 from rl_service.store.lease import lease
 from rl_service.store.location import Location
 from rl_service.store.output import Shelf
@@ -97,6 +98,6 @@ def _train(job: Job) -> None:
         finished = False
         while not finished:
             finished = training.train_for(5)
-            latest = {name: value for row in training.rows for name, value in row.items()}
+            latest = latest_values(training.rows)
             state = "finished at" if finished else "is at"
             print(f"{job.label} {state} {training.env_steps:,} steps  {key_figure(job, latest)}", flush=True)

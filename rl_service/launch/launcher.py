@@ -22,7 +22,7 @@ from rl_service.report.text import tally
 from rl_service.spec.trial import Experiment
 from rl_service.store.layout import output_location
 from rl_service.store.lease import lease
-from rl_service.store.lineage import describe_set_aside, superseded
+from rl_service.store.lineage import describe_set_aside, superseded, with_searched_points
 from rl_service.store.location import Location
 from rl_service.store.names import claim_name, describe_renaming
 from rl_service.store.output import Shelf, trial_folders
@@ -149,7 +149,8 @@ def _hide_superseded(jobs: list[Job], output: Location, mirror: Mirror) -> None:
         with suppress(OSError):
             job.folder.set_superseded(None)
     for experiment in {job.experiment.name: job.experiment for job in jobs}.values():
-        for entry in superseded(Shelf(output), experiment):
+        shelf = Shelf(output)
+        for entry in superseded(shelf, with_searched_points(shelf, experiment)):
             with suppress(OSError):
                 entry.folder.set_superseded(entry.reason)
             mirror.notify(experiment, entry.folder, superseded=True)

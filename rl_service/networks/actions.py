@@ -91,6 +91,7 @@ class Amounts(Actions):
     high: Tensor
     centre: Tensor
     radius: Tensor
+    limit: Tensor
 
     def __init__(self, layout: ActionLayout) -> None:
         super().__init__(layout)
@@ -98,14 +99,15 @@ class Amounts(Actions):
         low, high = (torch.tensor(bound, dtype=torch.float32) for bound in (layout.low, layout.high))
         bounded = low.isfinite() & high.isfinite()
         centre, radius = torch.where(bounded, (high + low) / 2, 0), torch.where(bounded, (high - low) / 2, 1)
-        for name, value in {"low": low, "high": high, "centre": centre, "radius": radius}.items():
+        limit = torch.where(bounded, 1.0, torch.inf)
+        for name, value in {"low": low, "high": high, "centre": centre, "radius": radius, "limit": limit}.items():
             self.register_buffer(name, value, persistent=False)
 
     def to_env(self, actions: Tensor) -> Tensor:
         return self._shaped(torch.addcmul(self.centre, actions, self.radius).clamp(self.low, self.high))
 
     def encode(self, actions: Tensor) -> Tensor:
-        return actions.clamp(-1, 1)
+        return actions.clamp(-self.limit, self.limit)
 
     def noise(self, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
         return torch.randn(*shape, self.width, generator=generator)

@@ -20,7 +20,7 @@ class Cell(nn.Module):
 
     def __init__(self, input_width: int, width: int) -> None:
         super().__init__()
-        self.width, self.state_width = width, self.num_states * width
+        self.width = width
         self.from_input = Perceptron([input_width, self.num_gates * width])
         self.from_state = nn.Parameter(torch.empty(self.num_gates * width, width))
         weight, bias = self.from_input.tensors

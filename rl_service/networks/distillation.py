@@ -36,7 +36,7 @@ class RandomFeatures(nn.Module):
 
     def standardize(self, obs: Tensors) -> Tensors:
         pairs = zip(self.images.items(), self.pixel_moments, strict=True)
-        pixels = {name: moments(obs[name] * part.scale, _INPUT_LIMIT) for (name, part), moments in pairs}
+        pixels = {name: moments(obs[name] * part.scale, self.inputs.limit) for (name, part), moments in pairs}
         inputs: Tensors = self.inputs(obs | pixels)
         return inputs
 

@@ -43,9 +43,9 @@ class _PolicyStep(nn.Module):
         super().__init__()
         self.agent, self.generator = agent, torch.Generator()
         spaces = agent.spaces
-        self.mask_is_an_input = bool(
-            spaces.mask and (spaces.mask.source != "observation" or MASK_KEY not in spaces.parts)
-        )
+        mask, seen = spaces.mask, spaces.parts.get(MASK_KEY)
+        # Gymnasium's mask for MultiBinary has one number where we need two flags.
+        self.mask_is_an_input = bool(mask and not (mask.source == "observation" and seen and seen.width == mask.width))
         self.kept = {f"frames/{name}": name for name in agent.rewards.stacks}
         """The names in the file of those parts of the policy's input that go on to the next step."""
         self.kept |= {name.lstrip("/"): name for name in agent.memory_parts}

@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 
 from rl_service.core.columns import split_rows
+from rl_service.envs.generators import Generators
 from rl_service.envs.spaces import Part
 from rl_service.errors import InputError
 from rl_service.networks.inputs import Tensors
@@ -32,7 +33,7 @@ def rank_skills(run: TrainedRun, states_file: Path, seed: int) -> pd.DataFrame:
     scores = sum(diayn.log_posterior(some).double().sum(0) for some in split_rows(expert, _ROWS_AT_ONCE))
 
     skills = torch.eye(diayn.settings.num_skills)
-    with closing(make_evaluation_envs(run.trial.settings.env, module, len(skills))) as envs:
+    with Generators(seed), closing(make_evaluation_envs(run.trial.settings.env, module, len(skills))) as envs:
         episodes = play_states(
             module, envs, "diayn", skills, seed, run.trial.settings.evaluation.explore, run.env_steps
         )

@@ -84,12 +84,12 @@ def plottable(values: Any) -> np.ndarray:
     return np.where(np.abs(values) < 1e100, values, np.nan)
 
 
-def panels(count: int, **options: Any) -> tuple[Figure, list[Axes]]:
+def panels(count: int) -> tuple[Figure, list[Axes]]:
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
     width, height = np.multiply(_PANEL_INCHES, 1.25 if count == 1 else 1)
     figure = Figure((columns * width, rows * height), layout="constrained")
-    axes = list(figure.subplots(rows, columns, squeeze=False, **options).flat)
+    axes = list(figure.subplots(rows, columns, squeeze=False).flat)
     for unused in axes[count:]:
         unused.remove()
     return figure, axes[:count]

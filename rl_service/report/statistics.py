@@ -61,9 +61,9 @@ def combine(terms: Iterable[tuple[float, Estimate]]) -> Estimate:
         return Estimate(float(np.dot(weights, means)), float(np.sqrt(variances.sum())), float(freedom))
 
 
-def interquartile_mean(values: Sequence[float] | np.ndarray, axis: int = -1) -> np.ndarray:
+def interquartile_mean(values: Sequence[float] | np.ndarray) -> np.ndarray:
     """The mean without the lowest and highest quarters, each rounded down to whole seeds."""
-    return stats.trim_mean(values, 0.25, axis=axis)
+    return stats.trim_mean(values, 0.25, axis=-1)
 
 
 def bootstrap_interval(values: Sequence[float]) -> tuple[float, float]:

@@ -94,9 +94,10 @@ def rank(results: Results, arms: list[Arm]) -> list[Arm]:
 
 
 def lower_is_better(results: Results, metric: str) -> bool:
-    if (search := results.experiment.overview.search) and search.metric == metric:
+    overview = results.experiment.overview
+    if (search := overview.search or overview.scheduler) and search.metric == metric:
         return search.mode == "min"
-    claims = [claim for claim in results.experiment.overview.claims if claim.metric == metric]
+    claims = [claim for claim in overview.claims if claim.metric == metric]
     return bool(claims) and claims[0].above is None
 
 

@@ -1,7 +1,6 @@
 """Writes the best point of a search as a spec, to be confirmed on seeds that had no part in choosing it."""
 
 import math
-import os
 import shlex
 from typing import Any
 
@@ -15,6 +14,7 @@ from rl_service.spec.document import dump
 from rl_service.spec.figures import SweepFigure
 from rl_service.spec.load import spec_file
 from rl_service.spec.trial import Experiment, Trial, file_name
+from rl_service.store.layout import output_location
 from rl_service.store.location import Location
 
 
@@ -47,7 +47,7 @@ def write_best_spec(results: Results, output: Location) -> str:
     except OSError as error:
         raise InputError(f"cannot write {file}: {error.strerror or error}") from error
     lines.append("That score was selected, so it flatters the point. Confirm it on fresh seeds:")
-    is_default = output.is_local and output.path == os.path.abspath("rl_results")
+    is_default = output.is_local and str(output) == str(output_location(None))
     command = ["rl-service", "tune", str(file), *([] if is_default else ["--output", str(output)])]
     lines.append(f"  {shlex.join(command)}" if output.is_local else f"  download {file.parent}, and tune {file.name}")
     return "\n".join(lines)

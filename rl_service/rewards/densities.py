@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from rl_service.envs.spaces import AS_GOOD_AS_UNBOUNDED
+
 _SMALLEST_PROBABILITY = 1e-4
 # An unbounded feature has no uniform noise. Its noise lies this many deviations from the density's mean.
 _NOISE_DEVIATIONS = 3.0
@@ -58,7 +60,7 @@ class Gaussian(Density):
         super().__init__()
         self.prior_variance, self.min_variance = prior_variance, min_variance
         # Some envs write the largest float where they mean no bound.
-        bounded = (high - low) < 1e6
+        bounded = (high - low) < AS_GOOD_AS_UNBOUNDED
         noise = {"noise_mean": (low + high) / 2, "noise_variance": (high - low) ** 2 / 12}
         self.register_buffer("bounded", bounded, persistent=False)
         for name, value in noise.items():

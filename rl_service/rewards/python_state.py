@@ -67,6 +67,7 @@ class PythonState:
             cloudpickle.register_pickle_by_value(home)
         self.globals = vars(home) if home else {}
         self.initial = _pickles(dict(_attributes(reward)))
+        self._sent: set[str] = set()
         reward.register_state_dict_post_hook(lambda _, state, prefix, metadata: self._save(state, prefix))
         reward.register_load_state_dict_pre_hook(lambda _, state, prefix, *rest: self._load(state, prefix))
 
@@ -85,11 +86,15 @@ class PythonState:
         return _pickles({n: x for n, x in self.globals.items() if isinstance(x, kinds) and not n.startswith("__")})
 
     def _save(self, state: dict[str, Tensor], prefix: str) -> None:
-        if changed := self.changed():
-            state[prefix + _KEY] = torch.frombuffer(bytearray(pickle.dumps(changed)), dtype=torch.uint8)
+        now = _pickles(dict(_attributes(self.reward)))
+        # One that has gone back to its first value must be sent too, or a runner would keep the one between.
+        self._sent |= _changed(self.initial, now).keys()
+        if sent := {name: data for name, data in now.items() if name in self._sent}:
+            state[prefix + _KEY] = torch.frombuffer(bytearray(pickle.dumps(sent)), dtype=torch.uint8)
 
     def _load(self, state: dict[str, Tensor], prefix: str) -> None:
         stored = pickle.loads(state.pop(prefix + _KEY).numpy().tobytes()) if prefix + _KEY in state else {}
+        self._sent |= stored.keys()
         for name, data in stored.items():
             path, _, attribute = name.rpartition(".")
             setattr(self.reward.get_submodule(path), attribute, pickle.loads(data))

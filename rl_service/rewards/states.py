@@ -20,7 +20,7 @@ _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")
 def write_states(file: Path, states: Arrays) -> None:
     columns = [array.reshape(len(array), -1) for array in states.values()]
     if file.suffix.lower() == ".csv":
-        np.savetxt(file, np.concatenate(columns, 1), fmt="%.9g", delimiter=",")
+        np.savetxt(file, np.concatenate(columns, 1), fmt="%.9g", delimiter=",", header="states")
     else:
         with file.open("wb") as stream:
             np.save(stream, next(iter(states.values())) if len(states) == 1 else np.concatenate(columns, 1))
@@ -64,7 +64,7 @@ def _read_csv(file: Path) -> np.ndarray:
             cells.pop()
         if not cells or _COMMENT.match(cells[0]):
             continue
-        if not rows and (not any(map(_is_number, cells)) or _counts_columns(cells)):
+        if not rows and (not any(map(_is_number, cells)) or (number == 1 and _counts_columns(cells))):
             continue
         for cell in cells:
             if not _is_number(cell):

@@ -46,7 +46,7 @@ class Sampler:
         if logged := [report.metrics for report in reports if report.metrics]:
             self.algorithm.metrics.aggregate(logged, key=ENV_RUNNER_RESULTS)
         rollouts: list[Rollout] = [report.rollout for report in reports]
-        if len(rollouts) == 1 and not self.algorithm.config.num_env_runners:
+        if not self.algorithm.config.num_env_runners:
             return rollouts[0]
         self._merge_connector_states([report.connector_state for report in reports])
         fragment = join_columns(lambda arrays: np.concatenate(arrays, 1), [rollout.fragment for rollout in rollouts])

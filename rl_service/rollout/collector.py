@@ -1,4 +1,4 @@
-"""The one loop that steps episodes. It returns what happened as a fragment."""
+"""The loop that plays an agent's episodes. It returns what happened as a fragment."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rl_service.core.death import is_success
-from rl_service.envs.goals import Goal
+from rl_service.core.death import Goal, is_success, success_at
 from rl_service.envs.step import Ending
 
 
@@ -45,9 +44,7 @@ class Tally:
                 *earlier, last = task_reward[starts[env] : t + 1, env].tolist()
                 figures = {"task_return": float(self.returns[env]) + sum(earlier, last)}
                 figures["length"] = float(episode_step[t, env] + 1)
-                metrics = ending.metrics[i] | figures
-                if self.goal:
-                    metrics.setdefault("success", float(ending.terminated[i] and (self.goal == "ends" or last > 0)))
+                metrics = success_at(self.goal, ending.terminated[i], last) | ending.metrics[i] | figures
                 count.episodes.append(Episode(env, metrics))
                 count.ended[t, env] = True
                 if ending.terminated[i]:

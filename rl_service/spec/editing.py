@@ -94,7 +94,8 @@ def _split(dotted: str, document: Any) -> KeyPath:
             path[-1] += f".{piece}"
         else:
             path.append(piece)
-    for name in (document.get("variants") or {}) if path[0] == "variants" else ():
+    variants = (document.get("variants") or {}) if path[0] == "variants" else {}
+    for name in sorted(variants, key=lambda name: -len(str(name))):
         if f"{dotted}.".startswith(f"variants.{name}."):
             return ("variants", name, *path[2 + name.count(".") :])
     return tuple(path)

@@ -195,6 +195,8 @@ class _Spec:
         if other._is_searched(variant):
             raise SettingError("start_from", f"{path.name} is a search. Start from the spec of its best point.")
         trials = other.trials_of(variant)
+        if self.options.smoke:
+            return dict.fromkeys(seeds, trials[0])
         sources = {trial.seed: trial for trial in trials}
         if len(sources) < len(trials):
             raise SettingError("start_from", f"{path.name} has a grid, so a seed does not name one trial")
@@ -204,7 +206,7 @@ class _Spec:
 
     def _plan(self, variant: str, arm: Section) -> tuple[list[int], list[search.Point]]:
         self.origins_in_use |= {origin for _, value, origin in walk(arm) if _is_leaf(value)}
-        if not self.variants[variant] and "variants" in self.document:
+        if not self.variants[variant] and self.document.get("variants"):
             self.origins_in_use.add(self.document["variants"].origins[variant])
         with self._locating(arm, variant):
             repeats = Repeats.model_validate(plain(arm.without(*TrialSettings.model_fields)))

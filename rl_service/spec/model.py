@@ -92,7 +92,8 @@ class TrialSettings(Settings):
         changes = evaluation.get("env") if isinstance(evaluation, dict) else None
         if not isinstance(changes, dict) or not isinstance(env := values.get("env"), dict):
             return values
-        inherited = env.get("kwargs", {}) if changes.get("id", env.get("id")) == env.get("id") else {}
+        is_same_env = str((env | changes).get("id")).lower() == str(env.get("id")).lower()
+        inherited = env.get("kwargs", {}) if is_same_env else {}
         own = changes.get("kwargs", {})
         kwargs = inherited | own if isinstance(inherited, dict) and isinstance(own, dict) else own
         return values | {"evaluation": values["evaluation"] | {"env": env | changes | {"kwargs": kwargs}}}

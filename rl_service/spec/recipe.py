@@ -31,7 +31,7 @@ _PROVIDERS = {
     r"doom": "vizdoom",
     r"^ale/|envs\.atari": "ale_py",
     r"box2d": "Box2D",
-    r"^minigrid-": "minigrid",
+    r"^(minigrid|babyai)-": "minigrid",
     r" envpool$": "envpool",
 }
 

@@ -100,7 +100,8 @@ def _algorithm() -> Schema:
 
 def _rewards() -> Schema:
     built_in = {name: _setting(_section(_fields(reward_class(name).Settings))) for name in BUILT_IN}
-    return _setting(_section(built_in, "The agent gets these and no others.") | {"patternProperties": {_PLUG_IN: {}}})
+    others: Schema = {_PLUG_IN: {}, f"^({'|'.join(map(_in_any_case, BUILT_IN))})$": {}}
+    return _setting(_section(built_in, "The agent gets these and no others.") | {"patternProperties": others})
 
 
 def _section(properties: dict[str, Schema], description: str | None = None) -> Schema:

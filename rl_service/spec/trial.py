@@ -58,8 +58,8 @@ class Trial:
     @property
     def has_foreign_code(self) -> bool:
         """Whether it runs a plug-in, or a package that a spec names."""
-        env, algorithm = self.settings.env, self.settings.algorithm.as_data()
-        names = [env.id, *(wrapper.id for wrapper in env.wrappers), *self.settings.rewards]
+        algorithm, names = self.settings.algorithm.as_data(), list(self.settings.rewards)
+        names += [part.id for env in self.settings.envs for part in (env, *env.wrappers)]
         names += [value for _, value in credentials.leaves(algorithm) if isinstance(value, str)]
         return any(name.endswith(".py") for name in self.files) or any(":" in name for name in names)
 
@@ -81,7 +81,7 @@ class Trial:
         """What its seeds have in common, such as `dqn/lr=0.001`."""
         last_keys = [path.rpartition(".")[2] for path in self.point]
         keys = last_keys if len(set(last_keys)) == len(last_keys) else list(self.point)
-        values = [f"{value:.4g}" if isinstance(value, float) else str(value) for value in self.point.values()]
+        values = [f"{value:.10g}" if isinstance(value, float) else str(value) for value in self.point.values()]
         return "/".join([self.variant, *(f"{key}={value}" for key, value in zip(keys, values, strict=True))])
 
     @property

@@ -13,6 +13,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils import force_list
 
+from rl_service.envs.goals import goal_of
 from rl_service.envs.reading import describe_parts
 from rl_service.envs.settings import EnvSettings
 from rl_service.envs.spaces import Spaces
@@ -102,7 +103,8 @@ def _spaces_of(config: Any) -> Spaces:
         runner.stop()
     if not isinstance(observations, gym.spaces.Box) or is_recurrent:
         raise InputError("add_rewards needs a feed-forward module on Box observations. FlattenObservations makes one.")
-    return Spaces(describe_parts(observations, EnvSettings(id="stock")), actions, time_limit)
+    goal = goal_of(config.env) if isinstance(config.env, str) else None
+    return Spaces(describe_parts(observations, EnvSettings(id="stock")), actions, time_limit, goal=goal)
 
 
 def _check_rewards(rewards: RewardSet, uses_replay: bool) -> int:

@@ -10,7 +10,7 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core.columns import Columns as StockColumns
 
 from rl_service.core.columns import join_columns, map_columns, select
-from rl_service.core.death import is_success
+from rl_service.core.death import Goal, is_success, success_at
 from rl_service.core.fragment import Steps
 from rl_service.envs.faults import Watch
 from rl_service.envs.info import info_rows
@@ -72,7 +72,9 @@ class RunRewards(ConnectorV2):
 
     def _step(self, module: Any, episodes: dict[int, Any], metrics: Any) -> Carry:
         before = join_columns(torch.stack, [self.ongoing[env].carry for env in episodes])
-        died = torch.tensor([self._has_died(env, episode) for env, episode in episodes.items()])
+        died = torch.tensor(
+            [self._has_died(env, episode, module.rewards.spaces.goal) for env, episode in episodes.items()]
+        )
         sight: Any = {"frames": _frames(module, episodes), "carry": before, "died": died}
         after = self.remember(rl_module=module, batch=sight)["carry"]
         actions = torch.from_numpy(np.array([episode.get_actions(-1) for episode in episodes.values()]))
@@ -98,9 +100,11 @@ class RunRewards(ConnectorV2):
     def _recall(self, module: Any, env: int, episode: Any, step: Steps[torch.Tensor]) -> Tensors:
         return module.rewards.recall(self.ongoing[env].memories, step, torch.tensor([[episode.t == 1]]))
 
-    def _has_died(self, env: int, episode: Any) -> bool:
+    def _has_died(self, env: int, episode: Any, goal: Goal | None) -> bool:
         ongoing, reward, info = self.ongoing[env], float(episode.get_rewards(-1)), episode.get_infos(-1)
-        failed = episode.is_terminated and not is_success(Watch({}, 1).metrics(0, info), reward, ongoing.best_reward)
+        failed = episode.is_terminated and not is_success(
+            success_at(goal, True, reward) | Watch({}, 1).metrics(0, info), reward, ongoing.best_reward
+        )
         ongoing.best_reward = max(ongoing.best_reward, reward)
         return bool(failed or info.get("died"))
 

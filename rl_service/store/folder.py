@@ -234,9 +234,13 @@ def stored_settings(record: dict[str, Any]) -> dict[str, Any]:
     return plain(parse(record["yaml"], "trial.json")) if "yaml" in record else record["settings"]
 
 
+def latest_values(rows: list[Row]) -> Row:
+    return {name: value for row in rows for name, value in row.items()}
+
+
 def training_seconds(rows: list[Row]) -> float:
     """Each stage's time is a running total that checkpoints keep, so neither a queue nor a pause counts."""
-    totals = {name: value for row in rows for name, value in row.items() if name.startswith("perf/")}
+    totals = {name: value for name, value in latest_values(rows).items() if name.startswith("perf/")}
     return sum(value for name, value in totals.items() if name.endswith("_s") and not name.endswith("_per_s"))
 
 

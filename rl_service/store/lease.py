@@ -63,9 +63,15 @@ def lease(
             file.delete()
 
 
+def _lives_here(claim: dict[str, Any]) -> bool | None:
+    """None if its process is not one that this machine can see."""
+    is_here = claim["process_table"] and claim["process_table"] == _process_table()
+    return _start_of(claim["pid"]) == claim["started"] if is_here else None
+
+
 def _lives(file: Location, claim: dict[str, Any], silence_s: float) -> bool:
-    if claim["process_table"] and claim["process_table"] == _process_table():
-        return _start_of(claim["pid"]) == claim["started"]
+    if (lives := _lives_here(claim)) is not None:
+        return lives
     if time.time() > claim["renewed"] + _SURELY_DEAD_S:
         return False
     print(f"Checking for up to {silence_s:g} s whether the launch on {claim['host']} is still alive.", flush=True)
@@ -102,11 +108,8 @@ def live_sources(output: Location) -> list[Location]:
 
 
 def _live_claims(output: Location) -> Iterator[dict[str, Any]]:
-    here = _process_table()
     for claim in filter(None, (file.read_json() for file in (output / ".launches").children())):
-        if here and claim["process_table"] == here:
-            lives = _start_of(claim["pid"]) == claim["started"]
-        else:
+        if (lives := _lives_here(claim)) is None:
             lives = time.time() < claim["renewed"] + _SILENCE_OF_THE_DEAD_S
         if lives:
             yield claim

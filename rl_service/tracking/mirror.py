@@ -93,7 +93,7 @@ class Mirror:
         if superseded:
             self._unsent_files.pop(key, None)
         elif state != "running" or self._states.get(key) != state or key in self._unsent_files:
-            # A trial's files change only as it starts or ends.
+            # Files are sent only as a trial starts or ends, since only its prints change in between.
             self._unsent_files[key] = run
         self._states[key] = state
 

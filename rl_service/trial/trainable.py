@@ -16,6 +16,7 @@ from rl_service import ray_internals
 from rl_service.envs.watchdog import watchdog
 from rl_service.errors import TransientError, exit_as_error
 from rl_service.spec.inputs import changed_surroundings
+from rl_service.store.folder import latest_values
 from rl_service.store.probe import fault_in_writing
 from rl_service.trial.failure import describe_failure
 from rl_service.trial.transcript import Transcript, take_printed
@@ -74,7 +75,7 @@ class TrialTrainable(tune.Trainable):
         self.transcript: Transcript | None = None
         self.is_restored, self.next_prints = False, 0.0
         self.training_class = _training_class()
-        self.ranked_by = getattr(config["ticket"], "ranked_by", None)
+        self.ranked_by = config["ticket"].ranked_by
         self.pickled_trial, self.folder = ray.get(config["ticket"].reference)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -99,7 +100,7 @@ class TrialTrainable(tune.Trainable):
             "done": finished,
             "env_steps": self.training.env_steps,
             "share_done": self.training.share_done,
-            "latest": {name: value for row in rows for name, value in row.items()},
+            "latest": latest_values(rows),
             "scores": [(row["env_steps"], row[self.ranked_by]) for row in rows if self.ranked_by in row],
         }
         if finished:

@@ -116,7 +116,7 @@ class Training:
         """Keeps the training of a folder with other evaluation settings, and evaluates its snapshots anew."""
         found, snapshots = standing(self.trial, parent), Snapshots(parent)
         state = None if found.is_past else Checkpoints(parent).load_latest()
-        if found.is_past and found.last_step is not None:
+        if not state and found.last_step is not None:
             rows = [row for row in found.rows if row["env_steps"] <= found.last_step]
         elif state:
             by_step = {row["env_steps"]: row for row in state["last_rows"] + found.rows}
@@ -131,6 +131,9 @@ class Training:
                 self.algorithm.set_weights(weights)
                 rows[index] = {name: value for name, value in row.items() if "eval/" not in name} | self._examine()
         self.rows = rows
+        # These come from training, so no evaluation can make them again.
+        if cells := parent.arrays(self.env_steps if found.is_past else None).get("cells"):
+            self.folder.write_arrays("cells", cells)
         if state:
             self.algorithm.set_state(state["algorithm"])
             self.checkpoint()
