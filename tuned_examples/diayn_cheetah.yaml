@@ -13,7 +13,8 @@ algorithm:
   initial_log_std: -0.5
 rewards:
   diayn: {num_skills: 10, hiddens: [32, 32], lr: 2e-3, features: [8]}
-resources: {num_envs_per_env_runner: 64}
+# With few episodes in a batch, the discriminator learns their accidents, and the skills may never part.
+resources: {num_envs_per_env_runner: 256}
 evaluation: {episodes: 20, interval: 1e5}
 stop: {env_steps: 1e6}
 seeds: 3

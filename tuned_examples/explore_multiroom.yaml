@@ -6,6 +6,7 @@ algorithm: {name: ppo, activation: relu, lr: 1e-3, num_epochs: 3, entropy_coeff:
 resources: {num_envs_per_env_runner: 32}
 evaluation: {episodes: 100, explore: true, interval: 2e5}
 stop: {env_steps: 8e5}
+seeds: 3
 variants:
   first_visit: {rewards: {task: {}, episodic_count: {first_visit: true}}}
   none: {}

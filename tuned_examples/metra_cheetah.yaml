@@ -16,10 +16,17 @@ algorithm:
   initial_alpha: 0.01
   target_entropy: -3
 resources: {num_envs_per_env_runner: 32}
-evaluation: {episodes: 48}
+evaluation: {episodes: 48, interval: 2.5e5}
 stop: {env_steps: 2e6}
+seeds: 3
 variants:
   metra: {rewards: {metra: {hiddens: [128, 128], lr: 1e-3, position: [0], cell_size: 1}}}
+  diayn:
+    algorithm: {initial_alpha: 0.1, tune_alpha: false, target_entropy: null}
+    rewards: {diayn: {num_skills: 48, hiddens: [128, 128], lr: 1e-3, position: [0], cell_size: 1}}
+claims:
+  - {metric: metra/coverage, variant: metra, above: 75}
+  - {metric: diayn/coverage, variant: diayn, below: 15}
 figures:
   - {arrays: skill_paths}
-  - {curves: [metra/coverage]}
+  - {curves: [metra/coverage, diayn/coverage]}
