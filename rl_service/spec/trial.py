@@ -59,7 +59,8 @@ class Trial:
     def has_foreign_code(self) -> bool:
         """Whether it runs a plug-in, or a package that a spec names."""
         algorithm, names = self.settings.algorithm.as_data(), list(self.settings.rewards)
-        names += [part.id for env in self.settings.envs for part in (env, *env.wrappers)]
+        for env in self.settings.envs:
+            names += [env.id, *(wrapper.id for wrapper in env.wrappers)]
         names += [value for _, value in credentials.leaves(algorithm) if isinstance(value, str)]
         return any(name.endswith(".py") for name in self.files) or any(":" in name for name in names)
 
