@@ -153,7 +153,7 @@ def test_updates_per_env_step_holds_for_any_number_of_envs(num_envs, ratio):
 
 
 @pytest.mark.parametrize(
-    "name", ["ppo", "dqn", "sac", *(pytest.param(n, marks=pytest.mark.slow) for n in ("trpo", "fhq"))]
+    "name", ["ppo", "dqn", *(pytest.param(n, marks=pytest.mark.slow) for n in ("sac", "trpo", "fhq"))]
 )
 @pytest.mark.parametrize("reward", [*BUILT_IN, "vae"])
 @pytest.mark.parametrize("keys", [["speed"], ["picture", "room"]], ids=["vector", "image"])
@@ -236,8 +236,11 @@ def test_a_restored_trial_goes_on_exactly_as_the_saved_one(name):
 
 @pytest.mark.parametrize(
     ("name", "num_learners", "num_env_runners"),
-    [("ppo", 1, 0), ("dqn", 2, 0)]
-    + [pytest.param(*case, marks=pytest.mark.slow) for case in [("ppo", 2, 2), ("dqn", 1, 1), ("trpo", 2, 0)]],
+    [("ppo", 1, 0)]
+    + [
+        pytest.param(*case, marks=pytest.mark.slow)
+        for case in [("dqn", 2, 0), ("ppo", 2, 2), ("dqn", 1, 1), ("trpo", 2, 0)]
+    ],
 )
 def test_remote_learners_learn_and_stay_identical(name, num_learners, num_env_runners):
     rewards = {key: section | {"weight": 0.01} for key, section in ALL_REWARDS.items()} | {PAYS: {}}

@@ -125,7 +125,7 @@ def with_stop(env_steps, spec=SPEC, **evaluation):
     return spec | {"stop": {"env_steps": env_steps}, "evaluation": spec["evaluation"] | evaluation}
 
 
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 40))])
+@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 40))])
 def test_after_any_history_the_report_is_that_of_one_clean_run(desk, tmp_path, seed):
     draw = random.Random(seed)
     spec = SPEC | {"algorithm": (PPO, DQN)[seed % 2]}

@@ -43,6 +43,7 @@ def contents_of(folder):
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
+@pytest.mark.slow
 def test_a_trial_outlasts_ctrl_c_sigkill_and_a_torn_checkpoint_in_one_mlflow_run(lab):
     spec = lab.write_spec()
 

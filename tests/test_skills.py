@@ -95,6 +95,7 @@ def test_the_skill_reaches_the_policy_on_a_fixed_scale_while_observations_are_st
     assert shown[2:] == [0, 0, 2, 0] and shown[:2] == pytest.approx([0, 3**0.5], abs=0.15)
 
 
+@pytest.mark.slow
 def test_imitation_recovers_the_skill_from_fresh_episodes(run, tmp_path):
     found = []
     for seed, skill in enumerate(2 * list(range(NUM_SKILLS)), 1):
@@ -132,6 +133,7 @@ def test_a_picked_skill_plays_as_the_policy_does(run, exported):
     np.testing.assert_allclose(steps[-1][0], observation, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_meta_controller_reaches_goals_better_than_the_best_skill(ray_cluster, exported):
     def distance(algorithm, env_steps=0, **kwargs):
         with trained(trial_of(picking(exported, **kwargs), algorithm), env_steps) as agent:
