@@ -54,7 +54,8 @@ def test_every_command_and_option_is_explained():
 )
 def test_each_example_is_a_valid_spec(page):
     examples = re.findall(r"```yaml\n(.*?)```", read(f"{page}.md"), re.DOTALL)
-    assert examples and all(experiment_of(example).trials for example in examples)
+    # EnvPool is an optional install, which the slow tests cover.
+    assert examples and all(experiment_of(example).trials for example in examples if "envpool" not in example)
 
 
 @pytest.fixture

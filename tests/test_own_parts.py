@@ -27,13 +27,14 @@ def test_an_encoder_takes_the_place_of_ours(name, encoder):
 
 
 def test_an_encoder_is_given_raw_values_unless_asked_and_skills_and_memory_follow_it():
-    for normalize, expected in [({}, [0, 1]), ({"normalize_observations": True}, [-1, 2 * 3**0.5 - 1])]:
+    standardized = [-1, 2 * 3**0.5 - 1, 0, 2**0.5]
+    for normalize, expected in [({}, [0, 1, 0, 1]), ({"normalize_observations": True}, standardized)]:
         algorithm = QUICK["ppo"] | {"encoder": f"{OWN}:ThroughNumpy", "recurrent": "gru"} | normalize
         with trained(trial_of("toys.py:Toy", algorithm, {"diayn": {"num_skills": 2}}), 2000) as run:
             agent = run.env_runner.module
         obs = {"obs": torch.tensor([[0.5, 1]]), "rewards/diayn": torch.tensor([[0.0, 1]])} | agent.blank_memory(1)
         [features] = agent.encode(obs)[0].tolist()
-        assert features[:7] == pytest.approx([*expected, 0, 1, 0, 0, 0], abs=0.2) and len(features) == 7 + 128
+        assert features[:7] == pytest.approx([*expected, 0, 0, 0], abs=0.2) and len(features) == 7 + 128
 
 
 def test_an_algorithm_and_an_encoder_of_ones_own_train_remotely_and_export(tmp_path):
