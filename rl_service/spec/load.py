@@ -195,8 +195,6 @@ class _Spec:
         if other._is_searched(variant):
             raise SettingError("start_from", f"{path.name} is a search. Start from the spec of its best point.")
         trials = other.trials_of(variant)
-        if self.options.smoke:
-            return dict.fromkeys(seeds, trials[0])
         sources = {trial.seed: trial for trial in trials}
         if len(sources) < len(trials):
             raise SettingError("start_from", f"{path.name} has a grid, so a seed does not name one trial")
