@@ -96,3 +96,9 @@ def test_a_skill_is_fixed_or_drawn_anew_for_each_episode(tmp_path):
     _, _, replayed = export_and_replay(tmp_path, folder, steps=300, batch=1)
     skills = replayed["states"].argmax(-1).reshape(30, 10)
     assert (skills == skills[:, :1]).all() and len(np.unique(skills)) > 1
+
+
+def test_the_exporter_can_be_imported_after_rendering():
+    pytest.importorskip("triton")
+    code = "import rl_service.envs, mujoco; mujoco.GLContext(8, 8).make_current(); import triton"
+    assert subprocess.run([sys.executable, "-c", code]).returncode >= 0

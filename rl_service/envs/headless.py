@@ -1,8 +1,16 @@
 """Lets MuJoCo render on a machine without a display."""
 
 import ctypes
+import importlib
 import os
 import sys
+from contextlib import suppress
+
+
+def load_triton_first() -> None:
+    """Exporting a policy imports triton, whose LLVM crashes the process if Mesa has loaded its own to render."""
+    with suppress(ImportError):
+        importlib.import_module("triton")
 
 
 def prefer_egl() -> None:
