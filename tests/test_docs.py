@@ -2,6 +2,7 @@
 
 import re
 import runpy
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -54,8 +55,9 @@ def test_every_command_and_option_is_explained():
 )
 def test_each_example_is_a_valid_spec(page):
     examples = re.findall(r"```yaml\n(.*?)```", read(f"{page}.md"), re.DOTALL)
-    # EnvPool is an optional install, which the slow tests cover.
-    assert examples and all(experiment_of(example).trials for example in examples if "envpool" not in example)
+    # EnvPool is an optional install.
+    examples = [example for example in examples if "envpool" not in example or find_spec("envpool")]
+    assert examples and all(experiment_of(example).trials for example in examples)
 
 
 @pytest.fixture
