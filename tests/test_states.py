@@ -20,6 +20,7 @@ def read(folder, text):
         "0.25,0.5\n1,0\n",
         "\ufeffx;y\r\n0,25;0,5\r\n1;0\r\n;\r\n",
         "#x y\n2.5e-1 0.5\n\n1 0\n# 2 rows\n",
+        "My states\n0,1\n0.25,0.5\n1,0\n",
         "0\t1\n.25\t.5\n1\t0",
     ],
 )

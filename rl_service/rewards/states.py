@@ -15,12 +15,13 @@ from rl_service.networks.inputs import Tensors
 MAX_FILE_BYTES = 2**30
 # Not a spreadsheet's #N/A or #DIV/0!, whose row would silently go missing.
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")
+_OUR_TITLE = "# states"
 
 
 def write_states(file: Path, states: Arrays) -> None:
     columns = [array.reshape(len(array), -1) for array in states.values()]
     if file.suffix.lower() == ".csv":
-        np.savetxt(file, np.concatenate(columns, 1), fmt="%.9g", delimiter=",", header="states")
+        np.savetxt(file, np.concatenate(columns, 1), fmt="%.9g", delimiter=",", header=_OUR_TITLE, comments="")
     else:
         with file.open("wb") as stream:
             np.save(stream, next(iter(states.values())) if len(states) == 1 else np.concatenate(columns, 1))
@@ -58,13 +59,17 @@ def _read_csv(file: Path) -> np.ndarray:
     delimiter = next((mark for mark in ";\t," if mark in last), " ")
     rows: list[list[float]] = []
     marks: set[str] = set()
+    may_have_header = lines[:1] != [_OUR_TITLE]
     for number, cells in enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1):
         cells = [cell.strip() for cell in cells]
         while cells and not cells[-1]:
             cells.pop()
         if not cells or _COMMENT.match(cells[0]):
             continue
-        if not rows and (not any(map(_is_number, cells)) or (number == 1 and _counts_columns(cells))):
+        if not rows and not any(map(_is_number, cells)):
+            continue
+        is_header, may_have_header = may_have_header and _counts_columns(cells), False
+        if is_header:
             continue
         for cell in cells:
             if not _is_number(cell):
