@@ -8,7 +8,7 @@ from rl_service.algorithms.on_policy import generalized_advantages
 from rl_service.algorithms.ppo import clipped_surrogate
 from rl_service.algorithms.trpo import conjugate_gradient
 from rl_service.rewards.registry import BUILT_IN
-from tests.helpers import measure, trained, trial_of
+from tests.helpers import measure, module_of, trained, trial_of
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -32,7 +32,9 @@ def test_gae_by_hand():
 def test_advantages_keep_their_scale_unless_normalized(name):
     advantages = {}
     for normalize in (False, True):
-        trial = trial_of("toys.py:Toy", QUICK[name] | {"gamma": 0, "normalize_advantages": normalize})
+        trial = trial_of(
+            "toys.py:Toy", QUICK[name] | {"gamma": 0, "normalize_advantages": normalize, "normalize_values": False}
+        )
         with trained(trial) as run:
             [learner] = run.call_learners(lambda learner: learner)
             fragment = run.sample(16).fragment
@@ -42,6 +44,33 @@ def test_advantages_keep_their_scale_unless_normalized(name):
             errors = steps.task_reward - learner.agent.forward_train(batch).values[:, 0]
     torch.testing.assert_close(advantages[False], errors)
     torch.testing.assert_close(advantages[True], (errors - errors.mean()) / errors.std(correction=0))
+
+
+@pytest.mark.parametrize("name", ["ppo", "trpo"])
+def test_the_size_of_the_rewards_does_not_change_what_is_learned(name):
+    def weights(scale, **options):
+        with trained(trial_of("toys.py:Matching", QUICK[name] | options, {"task": {"weight": scale}}), 1000) as run:
+            return torch.cat([x.flatten() for x in run.env_runner.module.actor.parameters()])
+
+    # Powers of two, which round alike.
+    for scale in (1024, 1 / 64):
+        torch.testing.assert_close(weights(scale), weights(1), atol=1e-3, rtol=0)
+    assert not torch.allclose(weights(1024, normalize_values=False), weights(1, normalize_values=False), atol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "rewards", "expected"),
+    [
+        ({"name": "ppo"}, {"task": {}}, -0.7),
+        ({"name": "ppo"}, {"task": {}, "count": {"weight": 0}}, -0.7),
+        ({"name": "ppo"}, {"task": {}, "count": {}}, 0),
+        ({"name": "ppo", "initial_log_std": 0}, {"task": {}}, 0),
+        ({"name": "trpo"}, {"task": {}}, 0),
+    ],
+)
+def test_actions_start_with_less_noise_only_for_ppo_on_the_task_alone(algorithm, rewards, expected):
+    [log_std] = module_of(trial_of("Pendulum-v1", algorithm, rewards)).distribution.parameters()
+    assert log_std.item() == pytest.approx(expected)
 
 
 def test_the_clipped_objective_by_hand():
@@ -104,7 +133,7 @@ def test_ppo_bootstraps_through_time_limits(intrinsic_gamma):
     rewards = {"task": {}} | ({"toys.py:PaysOne": {"weight": 2}} if intrinsic_gamma else {})
     with trained(trial_of("toys.py:Forever", algorithm, rewards), 6000) as run:
         module = run.env_runner.module
-        [values] = module.critic(module.inputs({"obs": torch.ones(1, 2)})["vector"]).tolist()
+        [values] = module.values(module.inputs({"obs": torch.ones(1, 2)})["vector"]).tolist()
     assert values == pytest.approx([5, 4] if intrinsic_gamma else [5], abs=0.1)
 
 

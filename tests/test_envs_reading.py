@@ -119,8 +119,11 @@ def test_format_1_trials_keep_the_reading_that_they_trained_with(old_returns):
     assert action[0] == pytest.approx(rl_service.load_policy(folder)(board), abs=1e-6)
 
 
+OLD_PPO_DEFAULTS = ["algorithm.normalize_values=false", "algorithm.initial_log_std=0"]
+
+
 def test_only_those_whose_reading_is_the_same_pass_for_todays_trials(old_returns):
-    [experiment] = load_experiments(["boxes.yaml"], Options())
+    [experiment] = load_experiments(["boxes.yaml"], Options(None, OLD_PPO_DEFAULTS))
     found = {trial.variant for trial, folder in trial_folders(Location.of("rl_results"), experiment) if folder.exists()}
     assert found == {"wide_normalized", "bytes"}
     assert list(rl_service.results("boxes.yaml")["state"]) == ["finished"] * 6

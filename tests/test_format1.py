@@ -59,6 +59,7 @@ def test_their_export_acts_as_their_policy_does(returns, name):
 def test_the_report_shows_them(returns, cli):
     text = cli("report", *(f"{name}.yaml" for name in FINISHED)).stdout
     assert "rewards.icm.normalize defaults to none" in " ".join(text.split())
+    assert "the critic predicts standardised returns" in " ".join(text.split())
     assert all(value in text for value in ("82.98", "13.9", "-331.7", "-228.7"))
 
 
@@ -67,6 +68,7 @@ def test_they_go_on_training_in_their_own_folders(returns, ray_cluster):
         options = {"set": [f"stop.env_steps={budget}"], "variants": ["curious"] if spec == "ppo" else []}
         # The changelog's upgrade step.
         options["set"] += ["variants.curious.rewards.icm.normalize=none"] * (spec == "ppo")
+        options["set"] += ["algorithm.normalize_values=false", "algorithm.initial_log_std=0"] * (spec == "ppo")
         [before] = (TrialFolder(Location.of(name)) for name in returns if f"/{spec}/" in name and "skilled" not in name)
         rows, [run_id] = before.rows(), before.mlflow_link.read_json()["run_ids"]
         trials = rl_service.tune(f"{spec}.yaml", **options, num_cpus=1)

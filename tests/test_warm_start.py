@@ -58,6 +58,18 @@ def test_critics_can_start_afresh(ray_cluster, tmp_path):
     assert changed == {"critic", "target"}
 
 
+def test_a_critic_is_not_carried_into_other_units(ray_cluster, tmp_path):
+    raw = spec_of("ppo", {"task": {}})
+    raw["algorithm"] |= {"normalize_values": False}
+    old = Snapshots(train(tmp_path, **raw)).load()[1]
+    with pytest.raises(InputError, match=r"normalize_values, or set start_from\.critics to false"):
+        first_weights(tmp_path, spec_of("ppo", {"task": {}}) | {"start_from": {"spec": "spec"}})
+    new = first_weights(tmp_path, spec_of("ppo", {"task": {}}) | {"start_from": {"spec": "spec", "critics": False}})
+    assert {key.split(".")[0] for key in old if not torch.equal(old[key], new[key]) and "mixer" not in key} == {
+        "critic"
+    }
+
+
 def test_the_best_skill_is_the_one_with_the_highest_task_return(ray_cluster, tmp_path):
     skills = {"num_skills": 8, "hiddens": [8]}
     source = train(tmp_path, **spec_of("sac", {"diayn": skills}, "rl_service/Navigation-v0"))

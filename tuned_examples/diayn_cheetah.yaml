@@ -11,6 +11,7 @@ algorithm:
   minibatch_size: 512
   num_epochs: 8
   initial_log_std: -0.5
+  normalize_values: false
 rewards:
   diayn: {num_skills: 10, hiddens: [32, 32], lr: 2e-3, features: [8]}
 # With few episodes in a batch, the discriminator learns their accidents, and the skills may never part.

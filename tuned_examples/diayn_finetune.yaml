@@ -11,6 +11,7 @@ algorithm:
   minibatch_size: 512
   num_epochs: 8
   initial_log_std: -0.5
+  normalize_values: false
 rewards:
   task: {}
   diayn: {num_skills: 10, hiddens: [32, 32], features: [8], weight: 0, skill: best}

@@ -10,6 +10,7 @@ algorithm:
   minibatch_size: 512
   num_epochs: 6
   entropy_coeff: 0.01
+  normalize_values: false
 rewards:
   diayn: {num_skills: 50, hiddens: [64, 64], lr: 1e-3}
 resources: {num_envs_per_env_runner: 32}

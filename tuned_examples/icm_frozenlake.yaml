@@ -15,6 +15,7 @@ algorithm:
   minibatch_size: 256
   num_epochs: 4
   entropy_coeff: 0.01
+  normalize_values: false
 resources: {num_envs_per_env_runner: 32}
 evaluation: {episodes: 1, video: false}
 stop: {env_steps: 3.9e5}

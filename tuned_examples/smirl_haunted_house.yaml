@@ -11,6 +11,7 @@ algorithm:
   minibatch_size: 1024
   num_epochs: 3
   entropy_coeff: 0.01
+  normalize_values: false
 rewards:
   smirl: {density: bernoulli}
 resources: {num_envs_per_env_runner: 128}

@@ -11,6 +11,7 @@ algorithm:
   minibatch_size: 512
   num_epochs: 4
   initial_log_std: -0.5
+  normalize_values: false
 rewards:
   smirl: {density: gaussian}
 resources: {num_envs_per_env_runner: 32}

@@ -11,6 +11,7 @@ algorithm:
   minibatch_size: 256
   num_epochs: 6
   initial_log_std: -0.7
+  normalize_values: false
 resources: {num_envs_per_env_runner: 32}
 evaluation: {episodes: 32, interval: 1e5}
 stop: {env_steps: 5e5}

@@ -16,6 +16,7 @@ from rl_service.core.fragment import Fragment
 from rl_service.networks.distributions import Parameters, distribution_for
 from rl_service.networks.encoder import Encoder
 from rl_service.networks.inputs import Tensors
+from rl_service.networks.moments import RunningMoments
 from rl_service.networks.perceptron import Perceptron
 from rl_service.networks.recurrent import FIRST
 
@@ -31,7 +32,7 @@ class OnPolicyBatch(Batch):
     """Under the policy that acted."""
     advantages: Tensor
     returns: Tensor
-    """[batch, value head]."""
+    """[batch, value head], in the critic's units."""
 
 
 class PolicyAndValues(NamedTuple):
@@ -50,7 +51,7 @@ def generalized_advantages(errors: np.ndarray, decay: np.ndarray) -> np.ndarray:
 class ActorCritic(NetworkAgent[OnPolicySettings]):
     """Actor and critic share their encoder, and nothing else."""
 
-    training_only = critic_keys = ("critic",)
+    training_only = critic_keys = ("critic", "return_moments")
     keeps_log_prob = recordable = True
 
     def build_networks(self) -> None:
@@ -60,7 +61,10 @@ class ActorCritic(NetworkAgent[OnPolicySettings]):
         self.actor = Perceptron([*sizes, self.actions.width], settings.activation, output_gain=0.01)
         num_heads = 1 if settings.intrinsic_gamma is None else 2
         self.critic = Perceptron([*sizes, num_heads], settings.activation, output_gain=1.0)
-        self.distribution = distribution_for(self.actions, settings.initial_log_std)
+        self.return_moments = RunningMoments(num_heads) if settings.normalize_values else None
+        if (log_std := settings.initial_log_std) is None:
+            log_std = settings.default_log_std(self.model_config["rewards"])
+        self.distribution = distribution_for(self.actions, log_std)
 
     def head(self, features: Tensor) -> Tensor:
         return self.actor(features)
@@ -73,6 +77,20 @@ class ActorCritic(NetworkAgent[OnPolicySettings]):
 
     def policy(self, features: Tensor, inputs: Tensors) -> Parameters:
         return self.distribution.parameters_of(self.actor(features), inputs.get(MASK))
+
+    def values(self, features: Tensor) -> Tensor:
+        """[batch, value head], in the reward's units. Until a return has given those, the values are 0."""
+        predicted: Tensor = self.critic(features)
+        if moments := self.return_moments:
+            return (predicted * moments.std + moments.mean) * (moments.count > 0)
+        return predicted
+
+    def critic_targets(self, returns: Tensor) -> Tensor:
+        """Takes in a new batch's returns. Large ones would saturate the critic, and small ones be lost in its noise."""
+        if moments := self.return_moments:
+            moments.update(returns)
+            return (returns - moments.mean) / moments.std
+        return returns
 
     def _forward_train(self, batch: OnPolicyBatch, **kwargs: Any) -> PolicyAndValues:
         features = self.encoder(batch.inputs)
@@ -92,7 +110,7 @@ class OnPolicyLearner[S: OnPolicySettings](ArrayLearner[S, ActorCritic, OnPolicy
         agent = self.agent
         inputs = agent.inputs(steps.obs)
         features = self._encode(inputs)
-        values = agent.critic(features)
+        values = agent.values(features)
         advantages = self._advantages(fragment, steps, values)
         some = slice(None, None, len(features) // _ROWS_AT_ONCE | 1)
         self.log("loss/entropy", agent.distribution.entropy(agent.policy(features[some], select(inputs, some))))
@@ -101,7 +119,8 @@ class OnPolicyLearner[S: OnPolicySettings](ArrayLearner[S, ActorCritic, OnPolicy
             total = (total - total.mean()) / (total.std(correction=0) + 1e-8)
         assert steps.log_prob is not None
         for_rewards = self.reward_steps(steps.steps())
-        return OnPolicyBatch(for_rewards, inputs, steps.actions, steps.log_prob, total, advantages + values)
+        targets = agent.critic_targets(advantages + values)
+        return OnPolicyBatch(for_rewards, inputs, steps.actions, steps.log_prob, total, targets)
 
     def run_epochs(self, batch: OnPolicyBatch, fragment: Fragment[np.ndarray]) -> None:
         for _ in range(self.settings.num_epochs):
@@ -141,7 +160,7 @@ class OnPolicyLearner[S: OnPolicySettings](ArrayLearner[S, ActorCritic, OnPolicy
         cut = steps.ended.clone()
         cut[-num_envs:] = True
         next_obs = map_columns(lambda x: x[cut], steps.next_obs)
-        next_values[cut] = self.agent.critic(self._encode(self.agent.inputs(next_obs)))
+        next_values[cut] = self.agent.values(self._encode(self.agent.inputs(next_obs)))
         next_values[steps.terminated] = 0
         left = values.new_tensor([self.rewards.discount_left(gammas[head]) for head in heads])
         paid = self.rewards.mixer.pay(steps.rewards, steps.terminated & steps.died, left)

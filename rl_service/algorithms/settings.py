@@ -116,10 +116,12 @@ class OnPolicySettings(NetworkSettings):
     """Passes over each batch."""
     lambda_: Share = 0.95
     """GAE's lambda. `lambda` names it too."""
+    normalize_values: bool = True
+    """The critic predicts standardised returns, so that the size of the rewards does not matter."""
     normalize_advantages: bool = True
     """Standardises them in each batch. Without it, a batch with a rare reward counts for more than one without."""
-    initial_log_std: Number = 0.0
-    """For continuous actions, on a scale where the env's bounds are -1 and 1."""
+    initial_log_std: Number | None = None
+    """For continuous actions, whose bounds count as ±1. By default 0, but -0.7 for PPO on the task's reward alone."""
     intrinsic_gamma: Share | None = None
     """If given, rewards other than `task` get a value head of their own, with this discount."""
 
@@ -135,8 +137,15 @@ class OnPolicySettings(NetworkSettings):
         super().check(spaces, resources)
         if self.minibatch_size > self.train_batch_size and self.minibatch_size != _MINIBATCH_SIZE:
             raise SettingError("minibatch_size", f"cannot exceed train_batch_size, {self.train_batch_size}")
-        if not spaces.action_layout.num_amounts:
+        # Release 0.1 took 0 for any actions, and wrote it into every stored trial.
+        if self.initial_log_std and not spaces.action_layout.num_amounts:
             self.refuse_unused(["initial_log_std"], "on discrete actions")
+
+    def default_log_std(self, rewards: dict[str, Any]) -> float:
+        return 0.0
+
+    def revisions(self, rewards: dict[str, Any]) -> list[str]:
+        return super().revisions(rewards) + ["the critic predicts standardised returns"] * self.normalize_values
 
 
 class PPOSettings(OnPolicySettings):
@@ -146,6 +155,10 @@ class PPOSettings(OnPolicySettings):
     """The weight of the entropy bonus: a number, or a schedule of [env steps, value] points."""
     vf_loss_coeff: Positive = 0.5
     """The weight of the value loss."""
+
+    def default_log_std(self, rewards: dict[str, Any]) -> float:
+        """Wide noise throws a robot into a bad gait for good, but a bonus needs it to get anywhere."""
+        return -0.7 if [name for name, section in rewards.items() if section["weight"]] == ["task"] else 0.0
 
 
 class TRPOSettings(OnPolicySettings):

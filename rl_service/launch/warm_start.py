@@ -105,6 +105,11 @@ def carried_weights(source: Trial, trial: Trial) -> list[str]:
         if not module.critic_keys:
             raise InputError(f"critics: false has no effect on {trial.settings.algorithm.name}, which has no critic")
         skipped += module.critic_keys
+    elif len({getattr(each.settings.algorithm, "normalize_values", None) for each in (source, trial)} - {None}) > 1:
+        raise InputError(
+            "only one of the two critics predicts standardised returns. "
+            "Give this trial its source's algorithm.normalize_values, or set start_from.critics to false."
+        )
     # A temperature may be tuned in one trial and fixed in the other.
     new = {n: w for n, w in module.state_dict().items() if not n.startswith(tuple(skipped)) and (w.dim() or n in old)}
     dropped = [

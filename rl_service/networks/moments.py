@@ -52,6 +52,10 @@ class RunningMoments(nn.Module):
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("std", torch.ones(shape))
 
+    @property
+    def count(self) -> Tensor:
+        return self.totals[0]
+
     @torch.no_grad()
     def update(self, rows: Tensor) -> None:
         count, mean, squares = self.totals

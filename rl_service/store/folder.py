@@ -231,7 +231,11 @@ class TrialFolder:
 
 
 def stored_settings(record: dict[str, Any]) -> dict[str, Any]:
-    return plain(parse(record["yaml"], "trial.json")) if "yaml" in record else record["settings"]
+    settings = plain(parse(record["yaml"], "trial.json")) if "yaml" in record else record["settings"]
+    if "normalize_advantages" in settings["algorithm"]:
+        # PPO and TRPO had no such setting in release 0.1.
+        return settings | {"algorithm": {"normalize_values": False} | settings["algorithm"]}
+    return settings
 
 
 def latest_values(rows: list[Row]) -> Row:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from rl_service import plugins
+from rl_service.envs.actions import ActionLayout
 from rl_service.envs.format1 import as_trained as env_as_trained
 from rl_service.envs.goals import goal_of
 from rl_service.rewards.registry import reward_class
@@ -16,6 +17,7 @@ from rl_service.spec.checks import check_trial
 from rl_service.spec.model import TrialSettings
 from rl_service.spec.recipe import SOURCE, WEIGHTS, Recipe, is_behaviour, settings_entries, with_weights
 from rl_service.spec.trial import Trial
+from rl_service.store.folder import stored_settings
 
 # Format 1 stored every default, so the versions that changed only defaults are still those of its trials.
 _VERSIONS = {"ICM": 3, "RND": 2, "Count": 2}
@@ -29,7 +31,7 @@ _DEFAULTS_THEN: dict[str, dict[str, Any]] = {
 
 def recipe(record: dict[str, Any], files: plugins.Bundle, trial: Trial) -> Recipe:
     """Of the stored trial, with its gaps filled from today's `trial`."""
-    stored = record["settings"]
+    stored = stored_settings(record)
     if list(stored["rewards"]) != list(trial.settings.rewards):
         return trial.recipe | {"rewards": ", ".join(stored["rewards"])}
     plugins.activate(trial.files)
@@ -70,7 +72,21 @@ def _entries_with_todays_defaults(stored: TrialSettings, trial: Trial) -> Recipe
                 # On an image, ICM's sizes are what they were.
                 if name not in ("feature_size", "hiddens") or not _sees_images(trial, reward):
                     entries[f"behaviour '{entry} defaults to {then}'"] = "present"
+    if "algorithm.normalize_values" not in today:
+        # Today's recipe has a behaviour entry for it.
+        entries.pop("algorithm.normalize_values", None)
+    if entries.get(entry := "algorithm.initial_log_std") == "0.0" and entry not in today:
+        del entries[entry]
+        algorithm: Any = stored.algorithm
+        if algorithm.default_log_std(stored.rewards) and (actions := _actions_of(trial)) and actions.num_amounts:
+            entries[f"behaviour '{entry} defaults to 0'"] = "present"
     return entries
+
+
+def _actions_of(trial: Trial) -> ActionLayout | None:
+    with suppress(Exception):
+        return check_trial(trial.settings, trial.files)[0].spaces.action_layout
+    return None
 
 
 def _sees_images(trial: Trial, reward: str) -> bool:
@@ -106,6 +122,8 @@ def _behaviours(trial: Trial, versions: dict[str, str]) -> Recipe:
             entries["behaviour 'the reading of observations and masks in release 0.1'"] = "present"
     if "smirl" in trial.settings.rewards and goal_of(trial.settings.env.id):
         entries["behaviour 'SMiRL charges a success as a death'"] = "present"
+    if "icm" in trial.settings.rewards and (actions := _actions_of(trial)) and not actions.is_bounded:
+        entries["behaviour 'ICM sees unbounded actions clipped'"] = "present"
     if trial.source:
         entries |= {SOURCE + entry: text for entry, text in _behaviours(trial.source, versions).items()}
     return entries

@@ -54,7 +54,7 @@ class StoredTrial:
         """Spares the other points of a grid a full comparison."""
         today = trial.settings.algorithm
         numbers = {name: v for name, v in self.record["settings"]["algorithm"].items() if isinstance(v, int | float)}
-        return all(getattr(today, name, value) == value for name, value in numbers.items())
+        return all(getattr(today, name, None) in (value, None) for name, value in numbers.items())
 
     @cached_property
     def _files(self) -> plugins.Bundle:
