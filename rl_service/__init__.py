@@ -1,6 +1,7 @@
 """Train agents with little or no task reward, from a YAML spec, on Ray RLlib."""
 
 import importlib
+import logging
 from typing import TYPE_CHECKING, Any
 
 from rl_service import privacy
@@ -14,6 +15,8 @@ __all__ = ["algorithm_config", "curves", "evaluate", "export", "imitate", "load_
 _HOMES = {"algorithm_config": "policy.config"} | dict.fromkeys(("curves", "results", "tune"), "api.experiments")
 
 privacy.switch_off_telemetry()
+# RLlib says so each time that it skips a framework which the command has told it to skip.
+logging.getLogger("ray.rllib.utils.framework").addFilter(lambda record: "Not importing" not in str(record.msg))
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """The `rl-service` command: arguments in, calls out. Each command imports only what it needs."""
 
 import argparse
+import gc
 import io
 import json
 import math
@@ -285,7 +286,17 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _start_and_end_quickly() -> None:
+    """Only for a process that is ours alone."""
+    # Most of what a command allocates is modules, which live for ever. Searching them takes a quarter of its time.
+    gc.set_threshold(200_000)
+    # RLlib would spend seconds in each process on importing these, wherever they are installed.
+    os.environ.update(RLLIB_TEST_NO_JAX_IMPORT="1", RLLIB_TEST_NO_TF_IMPORT="1")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        _start_and_end_quickly()
     arguments = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name or a ± that the terminal's encoding lacks must not cost the summary.

@@ -5,6 +5,7 @@ import sys
 from contextlib import closing
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
@@ -100,5 +101,22 @@ def test_a_skill_is_fixed_or_drawn_anew_for_each_episode(tmp_path):
 
 def test_the_exporter_can_be_imported_after_rendering():
     pytest.importorskip("triton")
-    code = "import rl_service.envs, mujoco; mujoco.GLContext(8, 8).make_current(); import triton"
+    code = """
+from rl_service.envs.make import make_env
+from rl_service.envs.settings import EnvSettings
+env = make_env(EnvSettings(id="Hopper-v5"), render=True)
+env.reset()
+env.render()
+import triton
+"""
     assert subprocess.run([sys.executable, "-c", code]).returncode >= 0
+
+
+def test_a_mask_of_switches_is_an_input_of_two_flags_for_each(tmp_path):
+    folder = train(tmp_path, env={"id": "toys.py:Switches"}, evaluation={"video": False})
+    rl_service.export(str(folder.root), tmp_path / "policy.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    seen = {"obs/table": np.ones((1, 2), np.float32), "obs/action_mask": np.float32([[0, 1]])}
+    seen = {each.name: seen[each.name] for each in session.get_inputs() if each.name in seen}
+    for flags, action in [([1, 0, 0, 1], [0, 1]), ([0, 1, 1, 0], [1, 0])]:
+        assert session.run(None, seen | {"action_mask": np.array([flags], bool)})[0].tolist() == [action]

@@ -241,3 +241,9 @@ def test_a_step_that_hangs_names_the_limit(tmp_path):
     with pytest.raises(InputError, match=r"step\(\) did not return within 1 s.*env.step_timeout_s"):
         load(tmp_path / "spec.yaml", check=True)
     assert load(tmp_path / "spec.yaml").identity == load(tmp_path / "spec.yaml", "env.step_timeout_s=9").identity
+
+
+@pytest.mark.parametrize("env", ["MiniGrid-Empty-5x5-v0", "BabyAI-GoToRedBall-v0"])
+def test_minigrids_version_counts_for_both_of_its_families(tmp_path, env):
+    recipe = Recorded(tmp_path, env={"id": env}).experiment.trials[0].recipe
+    assert recipe["package minigrid"] == gather.version_of("minigrid")

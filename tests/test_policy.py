@@ -200,3 +200,17 @@ def test_help_and_importing_the_package_load_nothing_heavy():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "rl_service.cli" in loaded
     assert not {"torch", "ray", "mlflow", "numpy", "pandas", "matplotlib"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unused"),
+    [(["report", "spec.yaml"], {"ray"}), (["evaluate", "RUN"], {"mlflow", "matplotlib", "onnx", "jax", "tensorflow"})],
+    ids=["report", "evaluate"],
+)
+def test_a_command_imports_only_what_it_uses(ray_cluster, tmp_path, arguments, unused):
+    folder = train(tmp_path, evaluation={"episodes": 1, "video": False}, smoke=False)
+    arguments = [str(folder.root) if word == "RUN" else word for word in arguments]
+    code = "import sys, rl_service.cli; assert not rl_service.cli.main(); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code, *arguments], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert not (unused | {"scipy.stats", "triton"}) & set(done.stdout.splitlines()[-1].split())

@@ -9,7 +9,7 @@ from rl_service.api.experiments import report_experiments
 from rl_service.errors import InputError
 from rl_service.report.build import build_report
 from rl_service.report.claims import judge_claims
-from rl_service.report.tables import episodes_table
+from rl_service.report.tables import episodes_table, rank
 from rl_service.spec.load import Options, load_experiments
 from rl_service.tracking.store import Tracking
 from tests.recorded import METRIC, Recorded
@@ -249,3 +249,13 @@ def test_odd_names_stay_plain_text(tmp_path):
     assert list(finals["arm"]) == ["'=SUM(A1)", *names[1:]]
     assert set(finals["mean"]) == {-1}
     assert "figure1-i_x_i.png" in report.files and not any("/" in name for name in report.files)
+
+
+@pytest.mark.parametrize(("mode", "best"), [("max", 0.5), ("min", 0.9)])
+def test_a_sweep_is_ranked_in_the_schedulers_direction(tmp_path, mode, best):
+    algorithm = {"name": "ppo", "gamma": {"grid_search": [0.5, 0.9]}}
+    recorded = Recorded(tmp_path, algorithm=algorithm, scheduler={"metric": METRIC, "mode": mode})
+    for name, value in zip(recorded.trials, [2.0, 1.0], strict=True):
+        recorded.log(name, {100: value})
+    results = recorded.results()
+    assert rank(results, results.arms)[0].trial.settings.algorithm.gamma == best

@@ -3,8 +3,16 @@
 import math
 
 import pytest
+from scipy import stats
 
-from rl_service.report.statistics import Estimate, bootstrap_interval, combine, estimate_mean, interquartile_mean
+from rl_service.report.statistics import (
+    Estimate,
+    bootstrap_interval,
+    combine,
+    estimate_mean,
+    interquartile_mean,
+    wilson_interval,
+)
 
 
 def test_the_interval_of_three_seeds_is_students():
@@ -12,6 +20,15 @@ def test_the_interval_of_three_seeds_is_students():
     estimate = estimate_mean([2, 4, 6])
     assert estimate == pytest.approx((4, 1.1547, 2), abs=1e-4)
     assert estimate.interval == pytest.approx((4 - 4.968, 4 + 4.968), abs=1e-3)
+
+
+@pytest.mark.parametrize("count", [1, 3, 4, 10, 25])
+def test_the_formulas_that_we_write_out_agree_with_scipy(count):
+    values = [(7 * i) % 11 - i**2 for i in range(count)]
+    assert interquartile_mean(values) == pytest.approx(stats.trim_mean(values, 0.25))
+    for successes in range(count + 1):
+        expected = stats.binomtest(successes, count).proportion_ci(0.95, "wilson")
+        assert wilson_interval(successes, count) == pytest.approx(tuple(expected))
 
 
 def test_one_seed_has_no_interval():

@@ -71,6 +71,11 @@ def test_a_search_runs_resumes_and_writes_its_best_point_for_fresh_seeds(tmp_pat
     with open(file) as stream:
         assert "made-up-key" not in stream.read()
 
+    assert first.superseded() is second.superseded() is None
+    moved = (tmp_path / "rl_results").rename(tmp_path / "my results")
+    command = shlex.split(run_here("report", recorded.spec, "--output", moved).splitlines()[-1])
+    assert command[3:] == ["--output", str(moved)]
+
 
 @pytest.mark.slow
 def test_weak_points_are_stopped_with_all_their_seeds_and_stay_stopped(lab):

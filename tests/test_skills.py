@@ -113,6 +113,9 @@ def test_the_imitate_command(run, tmp_path, capsys):
     assert "Skill 3 follows the expert" in printed
     assert len(imageio.mimread(printed.split("Wrote ")[1].strip())) == 21
 
+    again, other = (rl_service.imitate(str(run.root), tmp_path / "expert.npy", seed=n, output=tmp_path) for n in (0, 1))
+    assert again.attrs["video"] != other.attrs["video"] and str(again.attrs["video"]) in printed
+
     np.save(tmp_path / "wide.npy", np.zeros((5, 3)))
     assert main(["imitate", str(run.root), str(tmp_path / "wide.npy")]) == 2
     assert "3 values a row, and the env's states have 2" in capsys.readouterr().err

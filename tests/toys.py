@@ -322,3 +322,16 @@ class Endless(Toy):
     def __init__(self, claimed_limit=None):
         if claimed_limit:
             self._max_episode_steps = claimed_limit
+
+
+class Switches(Toy):
+    """Two switches, with Gymnasium's kind of mask among the observations: the first must be off, and the second on."""
+
+    action_space = gym.spaces.MultiBinary(2)
+    observation_space = gym.spaces.Dict(table=Toy.observation_space, action_mask=gym.spaces.Box(0, 2, (2,), np.int8))
+
+    def observe(self):
+        return {"table": np.ones(2, np.float32), "action_mask": np.int8([0, 1])}
+
+    def respond(self, action):
+        return 0.0, False

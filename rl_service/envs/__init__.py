@@ -2,9 +2,8 @@
 
 import gymnasium as gym
 
-from rl_service.envs.headless import load_triton_first, prefer_egl
+from rl_service.envs.headless import prefer_egl
 
-load_triton_first()
 prefer_egl()
 
 # Raise an env's entry when a change alters its results, so that older trials are not taken for new ones.

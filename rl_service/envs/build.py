@@ -13,6 +13,7 @@ from gymnasium.envs.registration import load_env_creator
 
 from rl_service import credentials, plugins
 from rl_service.envs.guard import Guard, Guarded
+from rl_service.envs.headless import load_triton_first
 from rl_service.envs.pool import Pool
 from rl_service.envs.registry import find_spec
 from rl_service.envs.settings import EnvSettings
@@ -51,6 +52,8 @@ def build_vector(settings: EnvSettings, num_envs: int, render: bool = False) -> 
         raise SettingError("env.kwargs.num_envs", "set resources.num_envs_per_env_runner instead")
     if not _takes(creator, "num_envs"):
         raise InputError(f"{settings.id} must take `num_envs`, since training and evaluation use different numbers")
+    if render or is_foreign(settings):
+        load_triton_first()
     limit = None if keeps_its_limit(settings) else kwargs.pop("max_episode_steps")
     kwargs |= {"render_mode": "rgb_array"} if render and _takes(creator, "render_mode") else {}
     with plugins.among_files(), warnings.catch_warnings(action="ignore"):
@@ -107,6 +110,8 @@ def log_mujoco_warnings() -> None:
 
 
 def _wrapped(settings: EnvSettings, render: bool) -> Env:
+    if render or "render_mode" in settings.kwargs or is_foreign(settings):
+        load_triton_first()
     env = _one_of_vector(settings, render) if vector_creator(settings) else _ordinary(settings, render)
     # Innermost, since a wrapper such as FrameStackObservation keeps the arrays that it is given.
     env = Tidy(env) if _has_foreign_core(settings) else env

@@ -1,14 +1,19 @@
 """Lets MuJoCo render on a machine without a display."""
 
 import ctypes
+import functools
 import importlib
 import os
 import sys
 from contextlib import suppress
 
 
+@functools.cache
 def load_triton_first() -> None:
-    """Exporting a policy imports triton, whose LLVM crashes the process if Mesa has loaded its own to render."""
+    """Exporting a policy imports triton, whose LLVM crashes the process if Mesa has loaded its own to render.
+
+    Call it before building any env that may render.
+    """
     with suppress(ImportError):
         importlib.import_module("triton")
 

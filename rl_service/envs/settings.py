@@ -7,6 +7,9 @@ from pydantic import Field, field_validator, model_validator
 from rl_service import credentials, plugins
 from rl_service.settings import Count, Positive, Settings, Whole
 
+MAX_EPISODE_STEPS = 27_000
+"""The time limit that evaluation gives to an env without one."""
+
 
 class WrapperSettings(Settings):
     id: str

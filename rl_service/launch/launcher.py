@@ -20,7 +20,7 @@ from rl_service.launch.signals import StopRequest
 from rl_service.launch.warm_start import WarmStarts
 from rl_service.report.text import tally
 from rl_service.spec.trial import Experiment
-from rl_service.store.layout import output_location
+from rl_service.store.layout import output_location, reading
 from rl_service.store.lease import lease
 from rl_service.store.lineage import describe_set_aside, superseded, with_searched_points
 from rl_service.store.location import Location
@@ -88,10 +88,8 @@ def _jobs_of(experiments: list[Experiment], output: Location, fresh: bool) -> li
     jobs = []
     for experiment in experiments:
         check_scheduler(experiment)
-        try:
+        with reading(output):
             jobs += [Job(experiment, *pair) for pair in trial_folders(output, experiment, fresh or experiment.smoke)]
-        except OSError as error:
-            raise InputError(redact(f"cannot read the output {output}: {error.strerror or error}")) from None
     return jobs
 
 

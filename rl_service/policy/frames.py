@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cv2
 import gymnasium as gym
@@ -19,8 +19,10 @@ from rl_service.envs.serial import SerialBatch
 from rl_service.envs.settings import EnvSettings
 from rl_service.envs.spaces import Spaces
 from rl_service.envs.step import Ending
-from rl_service.rollout.agent import Agent
-from rl_service.rollout.collector import Collector
+
+if TYPE_CHECKING:
+    from rl_service.rollout.agent import Agent
+    from rl_service.rollout.collector import Collector
 
 _MOST_FRAMES_PER_S = 25
 _STEPS_AT_ONCE = 128
@@ -95,6 +97,9 @@ def episode_frames(
 
     A policy with skills plays one episode with each, side by side, and may take longer over them.
     """
+    # Late, so that checking whether an env can be drawn does not import RLlib.
+    from rl_service.rollout.collector import Collector
+
     starts = _starts_to_show(module)
     with drawing_env(env, seed) as playing, torch.random.fork_rng(devices=[]):
         steps_per_s = playing.metadata.get("render_fps") or _MOST_FRAMES_PER_S

@@ -8,10 +8,10 @@ import torch
 from rl_service import plugins
 from rl_service.envs.generators import Generators
 from rl_service.envs.make import probe_spaces
-from rl_service.envs.settings import EnvSettings
+from rl_service.envs.settings import MAX_EPISODE_STEPS, EnvSettings
 from rl_service.policy.load import TrainedRun
 from rl_service.rewards.states import write_states
-from rl_service.rollout.evaluation import MAX_EPISODE_STEPS, Evaluation, evaluate, make_evaluation_envs
+from rl_service.rollout.evaluation import Evaluation, evaluate, make_evaluation_envs
 from rl_service.spec.model import TrialSettings
 
 

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+
+# scipy.stats takes nearly as long to import as torch.
+from scipy.special import ndtri, stdtrit
 
 CONFIDENCE = 0.95
 SEEDS_FOR_BOOTSTRAP = 10
@@ -21,7 +23,7 @@ class Estimate(NamedTuple):
     @property
     def interval(self) -> tuple[float, float]:
         """Student's t."""
-        half_width = float(stats.t.ppf((1 + CONFIDENCE) / 2, self.degrees_of_freedom)) * self.stderr
+        half_width = float(stdtrit(self.degrees_of_freedom, (1 + CONFIDENCE) / 2)) * self.stderr
         return self.mean - half_width, self.mean + half_width
 
 
@@ -37,8 +39,10 @@ def within_a_rate(interval: tuple[float, float]) -> tuple[float, float]:
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
     """For a share of episodes. Unlike Student's t, it has a width even if all of them came out the same."""
-    low, high = stats.binomtest(successes, trials).proportion_ci(CONFIDENCE, "wilson")
-    return float(low), float(high)
+    z = float(ndtri((1 + CONFIDENCE) / 2))
+    middle = (successes + z**2 / 2) / (trials + z**2)
+    half_width = z * math.sqrt(successes * (trials - successes) / trials + z**2 / 4) / (trials + z**2)
+    return middle - half_width if successes else 0.0, middle + half_width if successes < trials else 1.0
 
 
 def estimate_mean(values: Sequence[float]) -> Estimate:
@@ -63,7 +67,8 @@ def combine(terms: Iterable[tuple[float, Estimate]]) -> Estimate:
 
 def interquartile_mean(values: Sequence[float] | np.ndarray) -> np.ndarray:
     """The mean without the lowest and highest quarters, each rounded down to whole seeds."""
-    return stats.trim_mean(values, 0.25, axis=-1)
+    count = np.shape(values)[-1]
+    return np.sort(values)[..., count // 4 : count - count // 4].mean(-1)
 
 
 def bootstrap_interval(values: Sequence[float]) -> tuple[float, float]:

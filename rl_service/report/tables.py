@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from rl_service.envs.settings import MAX_EPISODE_STEPS
 from rl_service.report import text
 from rl_service.report.results import Arm, Results
 from rl_service.report.statistics import (
@@ -18,7 +19,6 @@ from rl_service.report.statistics import (
     within_a_rate,
 )
 from rl_service.report.text import MISSING, Table
-from rl_service.rollout.evaluation import MAX_EPISODE_STEPS
 
 _FINAL_COLUMNS = "metric arm env_steps seeds planned_seeds mean stderr iqm low high interval over values".split()  # noqa: SIM905
 

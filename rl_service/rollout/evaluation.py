@@ -12,7 +12,7 @@ from torch import Tensor
 from rl_service.core.columns import join_columns, select
 from rl_service.core.fragment import Fragment
 from rl_service.envs.batch import make_batch
-from rl_service.envs.settings import EnvSettings
+from rl_service.envs.settings import MAX_EPISODE_STEPS, EnvSettings
 from rl_service.envs.spaces import Spaces
 from rl_service.envs.step import Ending, EnvBatch
 from rl_service.errors import InputError
@@ -21,8 +21,6 @@ from rl_service.rollout.agent import Agent
 from rl_service.rollout.collector import Collector
 from rl_service.rollout.tally import summarize_episodes
 
-MAX_EPISODE_STEPS = 27_000
-"""The time limit that evaluation gives to an env without one."""
 _MAX_ENVS = 25
 _FRAGMENT_LENGTH = 128
 

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rl_service.credentials import redact
 from rl_service.errors import InputError, suggest
 from rl_service.store.folder import Status, TrialFolder, training_seconds
-from rl_service.store.layout import all_folders, experiment_name
+from rl_service.store.layout import all_folders, experiment_name, reading
 from rl_service.store.lease import live_experiments
 from rl_service.store.location import Location
 
@@ -56,11 +55,9 @@ class Entry:
 
 def take_inventory(output: Location) -> list[Entry]:
     """By experiment, and oldest first."""
-    try:
+    with reading(output):
         live = live_experiments(output)
         entries = [entry for folder in all_folders(output) if (entry := _entry(folder, live))]
-    except OSError as error:
-        raise InputError(redact(f"cannot read the output {output}: {error.strerror or error}")) from None
     return sorted(entries, key=lambda entry: (entry.experiment, entry.record["created"]))
 
 

@@ -1,6 +1,8 @@
 """Where things lie in an output: OUTPUT/<spec>/<variant>-seed<N>-<identity>[-<repeat>]. Imports no torch."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from rl_service.credentials import redact
 from rl_service.errors import InputError, suggest
@@ -38,3 +40,12 @@ def find_run(output: Location, run: str | os.PathLike[str]) -> TrialFolder:
     choices = [f"{i[:8]} ({runs[i].record()['spec']}: {runs[i].record()['name']})" for i in (matches or runs)]
     problem = "matches several runs" if matches else f"is no trial's folder, and no run in {output}"
     raise InputError(redact(f"'{run}' {problem}. {suggest('', choices)}"))
+
+
+@contextmanager
+def reading(output: Location) -> Iterator[None]:
+    """Tells an output that cannot be read as bad input."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(redact(f"cannot read the output {output}: {error.strerror or error}")) from None

@@ -8,10 +8,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rl_service.credentials import redact
-from rl_service.errors import InputError
 from rl_service.spec.load import Options, load_experiments
 from rl_service.spec.trial import Experiment, file_name
+from rl_service.store.layout import reading
 from rl_service.store.lineage import with_searched_points
 from rl_service.store.location import Location
 from rl_service.store.output import Shelf
@@ -19,13 +18,11 @@ from rl_service.store.output import Shelf
 
 def load_for(output: Location, specs: Sequence[str | os.PathLike[str]], options: Options) -> list[Experiment]:
     """The experiments under their names in this output, each `start_from.run` fixed to the snapshot it means now."""
-    try:
+    with reading(output):
         experiments = load_experiments(specs, replace(options, name_of=functools.partial(name_in, output)))
         shelf = Shelf(output)
         pinned = (replace(experiment, trials=list(map(shelf.pin, experiment.trials))) for experiment in experiments)
         return [with_searched_points(shelf, experiment) for experiment in pinned]
-    except OSError as error:
-        raise InputError(redact(f"cannot read the output {output}: {error.strerror or error}")) from None
 
 
 def name_in(output: Location, spec: Path) -> str:
