@@ -2,6 +2,7 @@
 
 import functools
 import os
+import pickle
 import signal
 import tempfile
 import threading
@@ -143,6 +144,14 @@ def _join_process_group(place: dict[str, str], **options: Any) -> None:
         if any(each.address == get_node_ip_address() for each in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
     _setup_torch_process_group(**options | place)
+
+
+def last_error(trial: Any) -> BaseException | None:
+    """Of a Tune trial. Its own getters read a copy that Tune makes only now and then."""
+    if not (file := trial.pickled_error_file):
+        return None
+    with open(file, "rb") as stream:
+        return pickle.load(stream)
 
 
 def is_submitted_job() -> bool:

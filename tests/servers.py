@@ -25,8 +25,8 @@ def free_port():
         return free.getsockname()[1]
 
 
-def is_listening(port):
-    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+def is_listening(port, address="127.0.0.1"):
+    with suppress(OSError), socket.create_connection((address, port)):
         return True
     return False
 
@@ -82,11 +82,11 @@ def postgresql(lab):
             server.process.terminate()
 
 
-def bucket(lab):
+def bucket(lab, host=None):
     """Starts an S3-compatible server, and returns the URI of a folder in a new bucket, with credentials."""
-    port = free_port()
-    server = lab.spawn(BIN / "moto_server", "--host", "127.0.0.1", "--port", port)
-    server.wait_until(lambda: is_listening(port))
-    query = f"endpoint_override=127.0.0.1:{port}&scheme=http&region=us-east-1"
+    port, address = free_port(), host.address if host else "127.0.0.1"
+    server = (host or lab).spawn(BIN / "moto_server", "--host", address, "--port", port)
+    server.wait_until(lambda: is_listening(port, address))
+    query = f"endpoint_override={address}:{port}&scheme=http&region=us-east-1"
     Location.of(f"s3://lab:{PASSWORD}@lab?{query}&allow_bucket_creation=true").filesystem.create_dir("lab")
     return f"s3://lab:{PASSWORD}@lab/results?{query}"

@@ -273,3 +273,9 @@ def test_walk_pays_for_speed_until_the_body_touches_the_ground(end_on_fall):
     assert steps[0][1] == pytest.approx(1, abs=0.01) and not steps[0][2]
     _, reward, terminated, _, info = steps[-1]
     assert (reward, terminated, info["episode_metrics"]) == (0, end_on_fall, {"fell": True, "touched_ground": True})
+
+
+def test_an_env_can_be_named_by_its_module_and_class():
+    env = make_env(EnvSettings(id="gymnasium.envs.classic_control.cartpole:CartPoleEnv", max_episode_steps=3))
+    env.reset(seed=0)
+    assert [env.step(step % 2)[3] for step in range(3)] == [False, False, True]

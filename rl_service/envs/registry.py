@@ -5,6 +5,7 @@ import importlib
 import importlib.metadata
 import importlib.util
 import io
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stderr, suppress
@@ -38,6 +39,8 @@ def find_spec(env_id: str) -> EnvSpec:
                 importlib.import_module(module)
     except ImportError as error:
         raise SettingError("env.id", f"{env_id} needs a package that is missing: {error}") from error
+    if module and not _registered(name) and callable(creator := getattr(sys.modules[module], name, None)):
+        return EnvSpec("Plugin-v0", entry_point=creator)
     registrars = _registrars(name)
     while not (spec := _registered(name)):
         if (register := next(registrars, None)) is None:

@@ -55,7 +55,7 @@ class Reading(Settings):
 
 class EnvSettings(Settings):
     id: str
-    """A Gymnasium id, `module:Id`, or `file.py:Name` beside the spec."""
+    """A Gymnasium id, `module:Id`, a class as `package.module:Name`, or `file.py:Name` beside the spec."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Passed to the env. `${env:NAME}` stands for an environment variable, which is never stored."""
     max_episode_steps: Count | None = None

@@ -60,6 +60,10 @@ def prepare_environment(embedded: bool) -> ExitStack:
         # Tune starts workers of its own kind, so spare ones would only slow the start.
         defaults["RAY_prestart_worker_first_driver"] = defaults["RAY_enable_worker_prestart"] = "0"
         defaults["RAY_enable_metrics_collection"] = "0"
+    else:
+        # After a break in the network, a call whose answer was lost hangs until the next ping: 5 minutes by default.
+        # Ray's servers refuse more than one ping a minute.
+        defaults["RAY_grpc_client_keepalive_time_ms"] = "61000"
     variables = {name: os.environ.get(name, value) for name, value in defaults.items()}
     # Despite its name, this is what keeps Ray's services on 127.0.0.1 under Linux.
     return set_environment(variables | ({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if embedded else {}))

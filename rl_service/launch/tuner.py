@@ -14,6 +14,7 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from rl_service import ray_internals
 from rl_service.credentials import redact
 from rl_service.launch import fit
 from rl_service.launch.cluster import NodeWatch
@@ -122,9 +123,9 @@ class _Retries(_Hook, tune.Callback):
 
 
 def _cause(trial: Any) -> str:
-    error = trial.get_error()
+    error = ray_internals.last_error(trial)
     cause = getattr(error, "cause", None)
-    if cause is None and "actor" in type(error).__name__.lower():
+    if error is None or (cause is None and "actor" in type(error).__name__.lower()):
         return _LOST
     return redact(f"{type(cause or error).__name__}: {' '.join(str(cause or error).split())}")
 
