@@ -24,7 +24,7 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed-bench
+bench: .venv/installed-bench .venv-peers/installed
 	$(BIN)/python -m benchmarks.race
 
 reproduce: .venv/installed
@@ -42,6 +42,11 @@ endif
 
 .venv/installed: .venv/pyvenv.cfg pyproject.toml constraints.txt
 	$(INSTALL) --editable '.[test]'
+	touch $@
+
+.venv-peers/installed: benchmarks/older_peers.txt | .venv/installed-bench
+	$(BIN)/uv venv --quiet --clear --python 3.11 .venv-peers
+	$(BIN)/uv pip install --quiet --python .venv-peers --requirement $< --override benchmarks/older_peers_overrides.txt
 	touch $@
 
 .venv/installed-%: .venv/installed

@@ -29,7 +29,11 @@ def tune(folder: str, name: str, spec: Spec, num_cpus: int) -> list[list[Row]]:
 
 
 def time_commands(folder: str) -> None:
+    torch_s = statistics.median(
+        seconds_of(lambda: subprocess.run([sys.executable, "-c", "import torch"])) for _ in range(3)
+    )
     print_header("Command", "Seconds")
+    print_row("Importing torch, for scale", f"{torch_s:.1f}")
     spec = _ACROBOT | {"stop": {"env_steps": 1024}}
     for name, arguments in {"--help": ["--help"], "validate": ["validate", write_spec(folder, spec)]}.items():
         print_row(f"`{name}`", f"{statistics.median(run(folder, *arguments) for _ in range(3)):.2f}")
@@ -51,9 +55,9 @@ def time_commands(folder: str) -> None:
     print_row("`export`", f"{run(folder, 'export', trial, 'policy.onnx'):.1f}")
 
 
-def steps_per_s(trials: list[list[Row]]) -> float:
+def steps_per_s(trials: list[list[Row]], first_row: int = 40, last_row: int = 85) -> float:
     """Summed over the trials, each in its middle, when all are running."""
-    middles = [(rows[40], rows[85]) for rows in trials]
+    middles = [(rows[first_row], rows[last_row]) for rows in trials]
     return sum((last["env_steps"] - first["env_steps"]) / (last["time"] - first["time"]) for first, last in middles)
 
 
@@ -75,8 +79,26 @@ def time_runners(folder: str) -> None:
     print_row("Sampling ViZDoom", f"{ratio:.2f}")
 
 
+def time_overlap(folder: str) -> None:
+    """Sampling and learning cost about the same here."""
+    spec = {"env": {"id": "HalfCheetah-v5"}, "algorithm": {"name": "ppo"}, "stop": {"env_steps": 250_000}, "seeds": 3}
+    spec |= {"evaluation": {"explore": True, "interval": 10**9, "video": False}}
+    overlapped = spec | {"resources": {"num_env_runners": 1, "sample_while_learning": True}}
+    print_header("One trial", "Env steps/s", "Seconds sampling, and learning", "Each seed's return")
+    for label, trials in {
+        "One core": tune(folder, "one", spec, 1),
+        "Two cores": tune(folder, "two", overlapped, 2),
+    }.items():
+        speeds = [steps_per_s([rows], 10, -2) for rows in trials]
+        stages = [
+            f"{statistics.mean(rows[-1][f'perf/{stage}_s'] for rows in trials):.0f}" for stage in ("sample", "learn")
+        ]
+        returns = [f"{rows[-1]['eval/task_return']:.0f}" for rows in trials]
+        print_row(label, f"{statistics.median(speeds):,.0f}", ", ".join(stages), ", ".join(returns))
+
+
 def main() -> None:
-    parts = {"commands": time_commands, "trials": time_trials, "runners": time_runners}
+    parts = {"commands": time_commands, "trials": time_trials, "runners": time_runners, "overlap": time_overlap}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only

@@ -97,6 +97,33 @@ def sbx(workload: Workload) -> Peer:
     return Peer(baselines_trainer(model, workload), lambda: int(getattr(model.policy, names[0]).step), weights)
 
 
+def rejax(workload: Workload) -> Peer:
+    """Its env is written in JAX, and is compiled into one program with the learner."""
+    import jax
+    from rejax import PPO
+
+    settings = workload.algorithm
+    ppo = PPO.create(
+        env=workload.env,
+        num_envs=workload.num_envs,
+        num_steps=settings["train_batch_size"] // workload.num_envs,
+        num_minibatches=settings["train_batch_size"] // settings["minibatch_size"],
+        num_epochs=settings["num_epochs"],
+        learning_rate=settings["lr"],
+        max_grad_norm=0.5,
+        agent_kwargs={"activation": "tanh", "hidden_layer_sizes": settings["hiddens"]},
+    )
+    state, iterate = ppo.init_state(jax.random.PRNGKey(0)), jax.jit(ppo.train_iteration)
+
+    def train() -> int:
+        nonlocal state
+        state = iterate(state)
+        return int(state.global_step)
+
+    weights = sum(leaf.size for leaf in jax.tree.leaves((state.actor_ts.params, state.critic_ts.params)))
+    return Peer(train, lambda: int(state.actor_ts.step), weights)
+
+
 def rllib(workload: Workload) -> Peer:
     from benchmarks.stock_rllib import build
 
@@ -134,7 +161,7 @@ def main(peer: str, workload_name: str) -> None:
         with ray_session(None, num_cpus=1):
             result = measure(rllib(workload), workload)
     else:
-        result = measure({"sb3": sb3, "sbx": sbx}[peer](workload), workload)
+        result = measure({"sb3": sb3, "sbx": sbx, "rejax": rejax}[peer](workload), workload)
     print(json.dumps(result))
 
 

@@ -1,4 +1,4 @@
-"""Races `rl-service tune`, MLflow included, against its peers on one pinned core: `make bench`."""
+"""Races `rl-service tune`, MLflow included, against its peers on pinned cores: `make bench`."""
 
 import argparse
 import importlib.util
@@ -23,16 +23,19 @@ from rl_service.store.location import Location
 
 type Result = dict[str, float]
 _ROOT = Path(__file__).parents[1]
+_OLDER_PEERS, _OLDER_PYTHON = ("sample_factory", "rlexplore"), _ROOT / ".venv-peers/bin/python"
 
 
-def run_pinned(arguments: list[str], folder: str, num_gpus: int = 0) -> tuple[str, int]:
+def run_pinned(
+    arguments: list[str], folder: str, workload: Workload, python: object = sys.executable
+) -> tuple[str, int]:
     """Returns the output, and the peak memory of the whole process tree with shared pages counted once."""
-    core = max(os.sched_getaffinity(0))
+    cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[-workload.num_cores :]))
     environment = os.environ | {"PYTHONPATH": str(_ROOT), "HOME": folder, "OMP_NUM_THREADS": "1"}
     # Peers take a GPU unasked.
-    environment |= {} if num_gpus else {"CUDA_VISIBLE_DEVICES": ""}
+    environment |= {} if workload.num_gpus else {"CUDA_VISIBLE_DEVICES": ""}
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        command = ["taskset", "--cpu-list", str(core), sys.executable, "-m", *arguments]
+        command = ["taskset", "--cpu-list", cores, str(python), "-m", *arguments]
         process, peak = psutil.Popen(command, cwd=folder, env=environment, stdout=output, stderr=errors), 0
         while process.poll() is None:
             with suppress(psutil.Error):
@@ -47,8 +50,8 @@ def run_pinned(arguments: list[str], folder: str, num_gpus: int = 0) -> tuple[st
 def run_ours(workload: Workload, changes: dict[str, object]) -> Result:
     with tempfile.TemporaryDirectory() as scratch:
         write_spec(scratch, workload.spec(**changes), "race")
-        command = ["rl_service.cli", "tune", "race.yaml", "--output", scratch, "--num-cpus", "1"]
-        _, peak = run_pinned(command, scratch, workload.num_gpus)
+        command = ["rl_service.cli", "tune", "race.yaml", "--output", scratch, "--num-cpus", str(workload.num_cores)]
+        _, peak = run_pinned(command, scratch, workload)
         [record] = Path(scratch).glob("race/*/trial.json")
         folder = TrialFolder(Location.of(record.parent))
         # By the clock between two rows, so that Tune, MLflow and the folder's files are all paid for.
@@ -65,8 +68,9 @@ def run_ours(workload: Workload, changes: dict[str, object]) -> Result:
 
 
 def run_peer(peer: str, name: str) -> Result:
+    module, python = ("older_peers", _OLDER_PYTHON) if peer in _OLDER_PEERS else ("peers", sys.executable)
     with tempfile.TemporaryDirectory() as scratch:
-        output, peak = run_pinned(["benchmarks.peers", peer, name], scratch, WORKLOADS[name].num_gpus)
+        output, peak = run_pinned([f"benchmarks.{module}", peer, name], scratch, WORKLOADS[name], python)
     return json.loads(output.splitlines()[-1]) | {"peak_bytes": peak}
 
 
@@ -89,7 +93,7 @@ def print_rows(name: str, results: dict[str, list[Result]]) -> None:
 
 def print_limit(name: str, ours: list[Result]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        limit = float(run_pinned(["benchmarks.limit", name], scratch)[0].splitlines()[-1])
+        limit = float(run_pinned(["benchmarks.limit", name], scratch, WORKLOADS[name])[0].splitlines()[-1])
     share = statistics.median(run["steps_per_s"] for run in ours) / limit
     print_row(name, "the env and the products alone", f"{limit:,.0f}", "", f"{share:.2f}", "", "")
 
@@ -98,10 +102,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(WORKLOADS)}")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--peers", nargs="*", default=["sb3", "sbx", "rllib"])
+    parser.add_argument("--peers", nargs="*", default=["sb3", "sbx", "rllib", "rejax", *_OLDER_PEERS])
     arguments = parser.parse_args()
-    if "sbx" in arguments.peers and not importlib.util.find_spec("sbx"):
-        parser.error("SBX is not installed. Install the bench extra, or leave it out with --peers.")
+    installed = {name: importlib.util.find_spec(name) for name in ("sbx", "rejax")}
+    installed |= dict.fromkeys(_OLDER_PEERS, _OLDER_PYTHON.exists())
+    if missing := [peer for peer in arguments.peers if not installed.get(peer, True)]:
+        parser.error(f"not installed: {', '.join(missing)}. `make bench` installs every peer, and --peers picks some.")
     print_header("Workload", "Entry", "Env steps/s", "Range", "Ours / entry", "Peak MiB", "Work against ours")
     possible = [name for name, workload in WORKLOADS.items() if workload.num_gpus <= torch.cuda.device_count()]
     for name in arguments.workloads or possible:
@@ -113,7 +119,7 @@ def main() -> None:
             for variant, changes in workload.our_variants.items():
                 results[f"ours, {variant}"].append(run_ours(workload, changes))
         print_rows(name, results)
-        if not workload.num_gpus:
+        if not workload.num_gpus and workload.num_cores == 1:
             print_limit(name, results["ours"])
 
 

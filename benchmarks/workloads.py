@@ -19,13 +19,19 @@ class Workload:
     our_variants: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Further entries of ours, each with its changes to the algorithm."""
     num_gpus: int = 0
+    num_cores: int = 1
+    """With two, we sample on one while we learn on the other."""
+    env_options: dict[str, Any] = field(default_factory=dict)
 
     def spec(self, **changes: Any) -> dict[str, Any]:
+        resources = {"num_envs_per_env_runner": self.num_envs, "num_gpus_per_learner": self.num_gpus}
+        if self.num_cores > 1:
+            resources |= {"num_env_runners": 1, "sample_while_learning": True}
         return {
-            "env": {"id": self.env, "frame_stack": self.frame_stack},
+            "env": {"id": self.env, "frame_stack": self.frame_stack} | self.env_options,
             "algorithm": self.algorithm | changes,
             "rewards": self.rewards,
-            "resources": {"num_envs_per_env_runner": self.num_envs, "num_gpus_per_learner": self.num_gpus},
+            "resources": resources,
             "evaluation": {"episodes": 1, "interval": 10**9, "video": False},
             "stop": {"env_steps": self.warm_up_steps + self.timed_steps},
         }
@@ -49,7 +55,19 @@ WORKLOADS = {
     "dqn_lunarlander": Workload("LunarLander-v3", _DQN | _LANDER, 8, 15_360, 15_360),
     "fhq_lunarlander": Workload("LunarLander-v3", _Q | _LANDER | {"name": "fhq", "horizon": 64}, 8, 10_240, 10_240, ()),
     "ppo_cartpole": Workload("CartPole-v1", _PPO, 8, 327_680, 327_680),
-    "ppo_cheetah": Workload("HalfCheetah-v5", _PPO, 8, 122_880, 122_880),
+    "ppo_cartpole_envpool": Workload(
+        "CartPole-v1", _PPO, 8, 327_680, 327_680, peers=("rejax",), env_options={"backend": "envpool"}
+    ),
+    "ppo_cheetah": Workload("HalfCheetah-v5", _PPO, 8, 122_880, 122_880, ("sb3", "sbx", "rllib", "sample_factory")),
+    "ppo_doom": Workload(
+        "rl_service/MyWayHome-v0",
+        _PPO | {"hiddens": [], "num_epochs": 1},
+        8,
+        8192,
+        16_384,
+        peers=("sample_factory",),
+        env_options={"kwargs": {"size": 84}},
+    ),
     "sac_cheetah": Workload(
         "HalfCheetah-v5",
         {"name": "sac", "hiddens": [256, 256], "train_batch_size": 256, "updates_per_env_step": 1, "lr": 3e-4}
@@ -87,6 +105,18 @@ WORKLOADS = {
         peers=("rllib",),
         rewards={"task": {}, "icm": {"feature_size": 288, "hiddens": [256], "normalize": "none"}},
     ),
+}
+WORKLOADS |= {
+    f"{name}_two_cores": replace(WORKLOADS[name], num_cores=2, peers=("sample_factory",))
+    for name in ("ppo_cheetah", "ppo_doom")
+}
+# RLeXplore's sizes. Its models see each step once, where ours would see it in each of the four epochs.
+_BONUS = {"feature_size": 128, "hiddens": [256], "batch_share": 0.25}
+WORKLOADS |= {
+    f"ppo_{name}_acrobot": Workload(
+        "Acrobot-v1", _PPO, 8, 81_920, 81_920, peers=("rlexplore",), rewards={"task": {}, name: _BONUS}
+    )
+    for name in ("icm", "rnd", "e3b")
 }
 _ON_A_GPU: dict[str, Any] = {"num_gpus": 1, "peers": ("sb3",), "our_variants": {}}
 WORKLOADS |= {

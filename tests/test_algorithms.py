@@ -192,6 +192,8 @@ def test_every_reward_trains_with_every_algorithm(name, reward, keys):
     briefly = {"n_step": 2, "rollout_fragment_length": 29} if "hiddens" in QUICK[name] else {"num_epochs": 1}
     with trained(trial_of(env, QUICK[name] | briefly, rewards)) as run:
         before, metrics = run.get_weights(), run.train()
+        # It pays nothing until it remembers some states, and so the first round has no advantages.
+        metrics = run.train() if reward == "re3" else metrics
         changed = {key for key, weight in run.get_weights().items() if not weight.equal(before[key])}
     assert np.isfinite(metrics[f"reward/{next(iter(rewards))}"])
     assert any(key.startswith(("actor.", "q.")) for key in changed)
@@ -204,7 +206,8 @@ def test_every_reward_trains_with_every_algorithm(name, reward, keys):
 @pytest.mark.parametrize("reward", ["smirl", "icm", "rnd", "count", "diayn", "noveld", "e3b"])
 def test_every_reward_is_what_every_algorithm_is_paid(name, reward):
     """With no discount, the target of each step is its reward, which here is three times the raw one."""
-    algorithm = QUICK[name] | {"gamma": 0} | ({"rollout_fragment_length": 29} if "hiddens" in QUICK[name] else {})
+    algorithm = QUICK[name] | {"gamma": 0}
+    algorithm |= {"rollout_fragment_length": 29} if "hiddens" in QUICK[name] else {"normalize_values": False}
     env, rewards = f"toys.py:{'Matching' if name == 'sac' else 'Toy'}", {reward: {"weight": 3, "normalize": "none"}}
     with trained(trial_of(env, algorithm, rewards), 1) as run, torch.no_grad():
         [learner] = run.call_learners(lambda learner: learner)

@@ -2,7 +2,7 @@ description: >-
   Six rooms in a row, laid out anew for each episode, with a reward only at the far end. The agent sees the 7 x 7 cells
   before it. PPO alone never finds the goal. Paid for each view that is new in its episode, it learns to open door after door.
 env: {id: MiniGrid-MultiRoom-N6-v0, observation_keys: [image]}
-algorithm: {name: ppo, activation: relu, lr: 1e-3, num_epochs: 3, entropy_coeff: 0.01}
+algorithm: {name: ppo, activation: relu, lr: 1e-3, num_epochs: 3, entropy_coeff: 0.01, normalize_values: false}
 resources: {num_envs_per_env_runner: 32}
 evaluation: {episodes: 100, explore: true, interval: 2e5}
 stop: {env_steps: 8e5}
