@@ -160,7 +160,8 @@ def activate(contents: Bundle) -> None:
 
 
 def _forget(is_stale: Any) -> None:
-    for name in [name for name in sys.modules if is_stale(name.partition(".")[0])]:
+    # A copy, since the thread that feeds MLflow may be importing.
+    for name in [name for name in sys.modules.copy() if is_stale(name.partition(".")[0])]:
         del sys.modules[name]
 
 

@@ -247,3 +247,13 @@ def test_a_step_that_hangs_names_the_limit(tmp_path):
 def test_minigrids_version_counts_for_both_of_its_families(tmp_path, env):
     recipe = Recorded(tmp_path, env={"id": env}).experiment.trials[0].recipe
     assert recipe["package minigrid"] == gather.version_of("minigrid")
+
+
+def test_plug_ins_can_be_swapped_while_another_thread_imports(monkeypatch):
+    def import_meanwhile(name):
+        monkeypatch.setitem(sys.modules, "imported_meanwhile", sys)
+        return name == "stale_plug_in"
+
+    sys.modules["stale_plug_in"] = sys
+    plugins._forget(import_meanwhile)
+    assert "stale_plug_in" not in sys.modules

@@ -144,7 +144,8 @@ def test_a_success_is_not_a_death(rewards, last_info, is_death):
 @pytest.mark.parametrize("is_success", [False, True])
 def test_only_a_death_is_charged_for_the_rest_of_the_horizon(ray_cluster, algorithm, is_success):
     env = {"id": "toys.py:Endings", "kwargs": {"last_info": {"is_success": is_success}}}
-    settings = {"name": algorithm, "gamma": 0.75} | ({"train_batch_size": 96} if algorithm == "ppo" else {})
+    settings = {"name": algorithm, "gamma": 0.75}
+    settings |= {"train_batch_size": 96, "normalize_values": False} if algorithm == "ppo" else {}
     with trained(trial_of(env, settings, {"smirl": {}}), 1) as run:
         [learner] = run.call_learners(lambda learner: learner)
         if algorithm == "ppo":

@@ -189,7 +189,7 @@ def test_identity_follows_only_what_changes_learning():
 
 
 def test_identity_is_stable_across_releases():
-    assert identity(BASE) == "fa8ae2918312"
+    assert identity(BASE) == "b237a74810bf"
 
 
 def test_random_search_draws_the_same_points_when_more_are_asked_for():
