@@ -80,7 +80,7 @@ def time_runners(folder: str) -> None:
 
 
 def time_overlap(folder: str) -> None:
-    """Sampling and learning cost about the same here."""
+    """One trial as it runs by default, and sampling on one core while it learns on another."""
     spec = {"env": {"id": "HalfCheetah-v5"}, "algorithm": {"name": "ppo"}, "stop": {"env_steps": 250_000}, "seeds": 3}
     spec |= {"evaluation": {"explore": True, "interval": 10**9, "video": False}}
     overlapped = spec | {"resources": {"num_env_runners": 1, "sample_while_learning": True}}
