@@ -286,7 +286,7 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _start_and_end_quickly() -> None:
+def _start_quickly() -> None:
     """Only for a process that is ours alone."""
     # Most of what a command allocates is modules, which live for ever. Searching them takes a quarter of its time.
     gc.set_threshold(200_000)
@@ -296,7 +296,7 @@ def _start_and_end_quickly() -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
-        _start_and_end_quickly()
+        _start_quickly()
     arguments = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name or a ± that the terminal's encoding lacks must not cost the summary.

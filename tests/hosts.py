@@ -84,7 +84,7 @@ class Host:
         ip(f"link set {self.name} master lan")
 
     def lose_power(self):
-        """No peer is told. The host comes back with its files, and nothing running."""
+        """No peer is told."""
         self.unplug()
         victims = [process for process in self.lab.processes() if self.holds(process) and process.pid != self.pid]
         for process in victims:

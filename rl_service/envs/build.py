@@ -36,7 +36,10 @@ def is_foreign(settings: EnvSettings) -> bool:
 
 def build(settings: EnvSettings, render: bool = False) -> Env:
     watchdog.watch(settings.step_timeout_s)
-    if not is_foreign(settings):
+    foreign = is_foreign(settings)
+    if foreign or render or "render_mode" in settings.kwargs:
+        load_triton_first()
+    if not foreign:
         return _wrapped(settings, render)
     with plugins.among_files():
         return Guarded(Guard()(lambda: _wrapped(settings, render)))
@@ -110,8 +113,6 @@ def log_mujoco_warnings() -> None:
 
 
 def _wrapped(settings: EnvSettings, render: bool) -> Env:
-    if render or "render_mode" in settings.kwargs or is_foreign(settings):
-        load_triton_first()
     env = _one_of_vector(settings, render) if vector_creator(settings) else _ordinary(settings, render)
     # Innermost, since a wrapper such as FrameStackObservation keeps the arrays that it is given.
     env = Tidy(env) if _has_foreign_core(settings) else env
