@@ -103,7 +103,7 @@ WORKLOADS = {
         49_152,
         49_152,
         peers=("rllib",),
-        rewards={"task": {}, "icm": {"feature_size": 288, "hiddens": [256], "normalize": "none"}},
+        rewards={"task": {}, "icm": {"feature_size": 288, "hiddens": [256], "normalize": "none", "octaves": 0}},
     ),
 }
 WORKLOADS |= {
@@ -114,9 +114,9 @@ WORKLOADS |= {
 _BONUS = {"feature_size": 128, "hiddens": [256], "batch_share": 0.25}
 WORKLOADS |= {
     f"ppo_{name}_acrobot": Workload(
-        "Acrobot-v1", _PPO, 8, 81_920, 81_920, peers=("rlexplore",), rewards={"task": {}, name: _BONUS}
+        "Acrobot-v1", _PPO, 8, 81_920, 81_920, peers=("rlexplore",), rewards={"task": {}, name: _BONUS | more}
     )
-    for name in ("icm", "rnd", "e3b")
+    for name, more in {"icm": {"octaves": 0}, "rnd": {"octaves": 0}, "e3b": {"averaged": False}}.items()
 }
 _ON_A_GPU: dict[str, Any] = {"num_gpus": 1, "peers": ("sb3",), "our_variants": {}}
 WORKLOADS |= {

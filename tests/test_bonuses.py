@@ -8,6 +8,7 @@ from rl_service.core.columns import select
 from rl_service.core.fragment import Steps
 from rl_service.envs.batch import make_batch
 from rl_service.errors import InputError
+from rl_service.networks.waves import InputsWithWaves
 from rl_service.rewards.balance import BONUS_DEVIATION
 from rl_service.rewards.e3b import add_to_ellipses
 from rl_service.rollout.collector import Collector
@@ -57,11 +58,13 @@ def test_an_ellipse_by_hand():
     assert [add_to_ellipses(inverse, phi).item() for phi in (east, east, north)] == pytest.approx([10, 1 / 1.1, 10])
 
 
-def test_e3b_equals_its_formula():
-    rewards, pieces = fragments({"id": MAZE, "max_episode_steps": 7}, {"e3b": {"feature_size": 4}}, [4, 1, 12])
+@pytest.mark.parametrize("averaged", [False, True])
+def test_e3b_equals_its_formula(averaged):
+    e3b = {"feature_size": 4, "averaged": averaged}
+    rewards, pieces = fragments({"id": MAZE, "max_episode_steps": 7}, {"e3b": e3b}, [4, 1, 12])
     for reward, points in episodes_so_far(pieces):
         *earlier, phi = in_numpy(rewards.by_name["e3b"].projection, points)
-        covariance = 0.1 * np.eye(4) + np.transpose(earlier) @ earlier
+        covariance = (0.1 * np.eye(4) + np.transpose(earlier) @ earlier) / (len(earlier) if averaged else 1)
         assert reward == pytest.approx(phi @ np.linalg.solve(covariance, phi), rel=1e-3)
 
 
@@ -81,11 +84,13 @@ def test_noveld_equals_its_formula():
 
 
 def test_re3_equals_its_formula():
-    rewards, steps = rewards_and_steps(MAZE, {"re3": {"k": 2}}, length=250)
+    rewards, steps = rewards_and_steps(MAZE, {"re3": {"k": 5}}, length=250)
     rewards.update_statistics(steps)
-    features = in_numpy(rewards.by_name["re3"].features.target[1], standardized(steps, "next_obs", 100))
+    features = in_numpy(rewards.by_name["re3"].features.target[1], standardized(steps, "next_obs", 100, 0))
     distances = np.sort(np.linalg.norm(features[:50, None] - features, axis=2))
-    np.testing.assert_allclose(rewards.score(select(steps, slice(50)))[:, 0], np.log1p(distances[:, 1]), atol=5e-3)
+    np.testing.assert_allclose(
+        rewards.score(select(steps, slice(50)))[:, 0], np.log1p(100 * distances[:, 4]), atol=0.01
+    )
 
 
 def test_re3_keeps_an_even_sample_of_all_states():
@@ -103,6 +108,32 @@ def test_disagreement_equals_its_formula():
     guesses = np.stack([in_numpy(model, np.hstack([before, steps.actions])) for model in reward.models])
     np.testing.assert_allclose(rewards.score(steps).detach()[:, 0], guesses.var(0).mean(1), rtol=1e-3)
     assert rewards.losses(steps)["disagreement"].item() == pytest.approx(np.square(guesses - after).mean(), rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["icm", "rnd", "noveld", "disagreement"])
+def test_only_a_few_numbers_get_waves(name):
+    for env, octaves in {MAZE: 4, "Acrobot-v1": 2, "Hopper-v5": 1, "HalfCheetah-v5": 0, "FrozenLake-v1": 0}.items():
+        waves = [part for part in rewards_of({name: {}}, env).modules() if isinstance(part, InputsWithWaves)]
+        assert [part.frequencies.tolist() for part in waves] == [[1, 2, 4, 8][:octaves]]
+    with pytest.raises(InputError, match=f"rewards.{name}.octaves.*no effect"):
+        rewards_of({name: {"octaves": 2}}, "FrozenLake-v1")
+
+
+def test_rnd_finds_new_ground_just_beyond_the_old():
+    def error_beyond_over_within(octaves):
+        rnd = rewards_of({"rnd": {"octaves": octaves}}).by_name["rnd"]
+        within = {"obs": torch.rand(512, 2)}
+        rnd.see(within)
+        adam = torch.optim.Adam(rnd.predictor.parameters(), 1e-3)
+        for _ in range(400):
+            adam.zero_grad()
+            (error := rnd.errors(within).square().mean()).backward()
+            adam.step()
+        return (
+            rnd.errors({"obs": within["obs"] * torch.tensor([0.2, 1]) + torch.tensor([1, 0])}).square().mean() / error
+        )
+
+    assert error_beyond_over_within(None) > 3 * error_beyond_over_within(0)
 
 
 def test_a_product_by_hand():

@@ -31,9 +31,11 @@ def in_numpy(perceptron, x):
     return output
 
 
-def standardized(steps, key, limit):
+def standardized(steps, key, limit, octaves=4):
     seen = steps.next_obs["obs"].double().numpy()
-    return np.clip((getattr(steps, key)["obs"].numpy() - seen.mean(0)) / seen.std(0), -limit, limit)
+    x = np.clip((getattr(steps, key)["obs"].numpy() - seen.mean(0)) / seen.std(0), -limit, limit)
+    angles = np.kron(x, 2.0 ** np.arange(octaves))
+    return np.hstack([x, np.sin(angles), np.cos(angles)])
 
 
 @pytest.mark.parametrize("env", ["toys.py:Toy", "toys.py:Matching"])
@@ -70,7 +72,7 @@ def test_count_equals_its_formula():
 def test_diayn_equals_its_formula():
     rewards, steps = rewards_and_steps("toys.py:Toy", {"diayn": {"num_skills": 5}})
     rewards.update_statistics(steps)
-    log_q = log_softmax(in_numpy(rewards.by_name["diayn"].discriminator, standardized(steps, "next_obs", 10)), 1)
+    log_q = log_softmax(in_numpy(rewards.by_name["diayn"].discriminator, standardized(steps, "next_obs", 10, 0)), 1)
     expected = log_q[np.arange(80), steps.states["diayn"].argmax(1)] + np.log(5)
     np.testing.assert_allclose(rewards.score(steps).detach()[:, 0], expected, atol=1e-5)
 

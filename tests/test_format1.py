@@ -67,7 +67,9 @@ def test_they_go_on_training_in_their_own_folders(returns, ray_cluster):
     for spec, budget in {"ppo": 1536, "dqn": 1536, "sac": 1536, "unfinished": 4096}.items():
         options = {"set": [f"stop.env_steps={budget}"], "variants": ["curious"] if spec == "ppo" else []}
         # The changelog's upgrade step.
-        options["set"] += ["variants.curious.rewards.icm.normalize=none"] * (spec == "ppo")
+        options["set"] += [
+            f"variants.curious.rewards.icm.{old}" for old in ("normalize=none", "octaves=0") if spec == "ppo"
+        ]
         options["set"] += ["algorithm.normalize_values=false", "algorithm.initial_log_std=0"] * (spec == "ppo")
         [before] = (TrialFolder(Location.of(name)) for name in returns if f"/{spec}/" in name and "skilled" not in name)
         rows, [run_id] = before.rows(), before.mlflow_link.read_json()["run_ids"]

@@ -10,7 +10,7 @@ seeds: 3
 variants:
   maze_none: {}
   maze:
-    rewards:
+    rewards: &bonuses
       grid_search:
         - {task: {}, count: {}}
         - {task: {}, noveld: {}}
@@ -20,20 +20,14 @@ variants:
         - {task: {}, e3b: {}}
         - {task: {}, icm: {}}
         - {task: {}, rnd: {}}
-  noisy_maze:
-    env: {kwargs: {noise: 4}}
-    rewards:
-      grid_search:
-        - {task: {}, count: {}}
-        - {task: {}, noveld: {}}
-        - {task: {}, episodic_count: {}}
+  noisy_maze: {env: {kwargs: {noise: 4}}, rewards: *bonuses}
   car_none: &car {env: {id: MountainCar-v0}, stop: {env_steps: 1.5e5}}
-  car: {<<: *car, rewards: {task: {}, count: {}}}
+  car: {<<: *car, rewards: *bonuses}
   continuous_car_none: &continuous_car {env: {id: MountainCarContinuous-v0}, stop: {env_steps: 1.5e5}}
-  continuous_car: {<<: *continuous_car, rewards: {task: {}, count: {}}}
+  continuous_car: {<<: *continuous_car, rewards: *bonuses}
 claims:
   - {metric: eval/success, variant: maze_none, below: 0.1}
   - {metric: eval/success, variant: maze, where: {rewards: {task: {}, count: {}}}, above: 0.9}
   - {metric: eval/success, variant: maze, where: {rewards: {task: {}, noveld: {}}}, above: 0.9}
-  - {metric: eval/success, variant: car, above: 0.9}
-  - {metric: eval/success, variant: continuous_car, above: 0.9}
+  - {metric: eval/success, variant: car, where: {rewards: {task: {}, count: {}}}, above: 0.9}
+  - {metric: eval/success, variant: continuous_car, where: {rewards: {task: {}, count: {}}}, above: 0.9}

@@ -7,9 +7,10 @@ from torch import Tensor, nn
 
 from rl_service.envs.spaces import Part
 from rl_service.networks.encoder import Encoder
-from rl_service.networks.inputs import Inputs, Tensors
+from rl_service.networks.inputs import Tensors
 from rl_service.networks.moments import RunningMoments
 from rl_service.networks.perceptron import Perceptron
+from rl_service.networks.waves import InputsWithWaves
 
 _INPUT_LIMIT = 5.0
 
@@ -17,12 +18,14 @@ _INPUT_LIMIT = 5.0
 class RandomFeatures(nn.Module):
     """A random network cannot adapt to the scale of its input, so pixels too are standardised, one by one."""
 
-    def __init__(self, parts: dict[str, Part], hiddens: list[int], size: int, limit: float = _INPUT_LIMIT) -> None:
+    def __init__(
+        self, parts: dict[str, Part], hiddens: list[int], size: int, octaves: int | None, limit: float = _INPUT_LIMIT
+    ) -> None:
         super().__init__()
         self.images = {name: part for name, part in parts.items() if part.kind == "image"}
         self.pixel_moments = nn.ModuleList(RunningMoments(*part.shape) for part in self.images.values())
         as_floats = {name: replace(part, dtype=np.dtype(np.float32), scale=1.0) for name, part in self.images.items()}
-        self.inputs = Inputs(parts | as_floats, normalize=True, limit=limit)
+        self.inputs = InputsWithWaves(parts | as_floats, octaves, limit)
         self.target = self.network(hiddens, size).requires_grad_(False)
 
     def forward(self, obs: Tensors) -> Tensor:
@@ -48,8 +51,8 @@ class RandomFeatures(nn.Module):
 class Distillation(RandomFeatures):
     """Gives the predictor's errors. The random network has only the first of its hidden layers."""
 
-    def __init__(self, parts: dict[str, Part], hiddens: list[int], size: int) -> None:
-        super().__init__(parts, hiddens[:1], size)
+    def __init__(self, parts: dict[str, Part], hiddens: list[int], size: int, octaves: int | None) -> None:
+        super().__init__(parts, hiddens[:1], size, octaves)
         self.predictor = self.network(hiddens, size)
 
     def forward(self, obs: Tensors) -> Tensor:

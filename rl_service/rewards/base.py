@@ -41,6 +41,12 @@ class RewardSettings(Settings):
     """The share of each update's batch on which those networks are trained. Less is faster on pixels."""
 
 
+class WaveSettings(RewardSettings):
+    octaves: Annotated[Whole, Field(le=12)] | None = None
+    """The networks also see each number's sine and cosine, at this many frequencies, so that near states differ.
+    By default 4 for up to four numbers, fewer for more, and 0 past sixteen."""
+
+
 @dataclass
 class Transitions(Columns):
     """A batch of steps. Every tensor starts with the batch axis."""
@@ -154,3 +160,8 @@ class Reward(nn.Module):
 
 class Bonus(Reward):
     """A reward for exploring. Beside `task`, it is balanced against that unless its `normalize` is given."""
+
+    def settle(self, **defaults: Any) -> None:
+        """Fills in the settings that were left to depend on the env."""
+        unset = {name: value for name, value in defaults.items() if getattr(self.settings, name) is None}
+        self.settings = self.settings.model_copy(update=unset)

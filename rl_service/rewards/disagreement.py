@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from rl_service.networks.distillation import RandomFeatures
 from rl_service.networks.dynamics import both_ends
 from rl_service.networks.perceptron import Perceptron
-from rl_service.rewards.base import Bonus, RewardSettings, Transitions
+from rl_service.rewards.base import Bonus, Transitions, WaveSettings
 from rl_service.settings import Count, Positive
 
 
-class DisagreementSettings(RewardSettings):
+class DisagreementSettings(WaveSettings):
     num_models: Annotated[Count, Field(ge=2, le=64)] = 5
     """The forward models."""
     sample_share: Annotated[Positive, Field(le=1)] = 0.8
@@ -31,10 +31,11 @@ class Disagreement(Bonus):
     Settings = DisagreementSettings
     settings: DisagreementSettings
     recordable = single_frame = True
+    version = 2
 
     def setup(self) -> None:
         size, hiddens = self.settings.feature_size, self.settings.hiddens
-        self.features = RandomFeatures(self.spaces.parts, hiddens, size)
+        self.features = RandomFeatures(self.spaces.parts, hiddens, size, self.settings.octaves)
         sizes = [size + self.actions.width, *hiddens, size]
         self.models = nn.ModuleList(Perceptron(sizes, output_gain=1) for _ in range(self.settings.num_models))
 

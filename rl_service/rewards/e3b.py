@@ -3,6 +3,8 @@
 The features phi learn only from guessing the action between two states, so they leave out what it cannot affect.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -18,10 +20,19 @@ from rl_service.settings import Count, Positive
 class E3BSettings(RewardSettings):
     ridge: Positive = 0.1
     """The larger, the more alike the pay for new and for known states."""
+    averaged: bool = True
+    """Takes the mean over the episode in place of the paper's sum, so that the pay does not dwindle step by step."""
     feature_size: Count = 32
     """The width of the features. The work for each step grows with its square."""
     hiddens: list[Count] = [64]  # noqa: RUF012
     """The hidden layers of the encoder, and of the inverse model."""
+
+
+class Ellipses(NamedTuple):
+    inverses: Tensor
+    """Each env's M. In single precision, rounding would soon make some rewards negative."""
+    sizes: Tensor
+    """How many states each holds."""
 
 
 def add_to_ellipses(inverses: Tensor, phi: Tensor) -> Tensor:
@@ -37,6 +48,7 @@ class E3B(Bonus):
     settings: E3BSettings
     recordable = single_frame = True
     rescored = False
+    version = 2
 
     def setup(self) -> None:
         size, hiddens = self.settings.feature_size, self.settings.hiddens
@@ -46,22 +58,23 @@ class E3B(Bonus):
         self.inverse_model = Perceptron([2 * size, *hiddens, self.actions.width])
         self.inverse_loss = InverseLoss(self.actions)
 
-    def new_memory(self, num_envs: int) -> Tensor:
-        """Each env's M. In single precision, rounding would soon make some rewards negative."""
-        return torch.eye(self.settings.feature_size, dtype=torch.float64).repeat(num_envs, 1, 1) / self.settings.ridge
+    def new_memory(self, num_envs: int) -> Ellipses:
+        empty = torch.eye(self.settings.feature_size, dtype=torch.float64) / self.settings.ridge
+        return Ellipses(empty.repeat(num_envs, 1, 1), torch.zeros(num_envs))
 
-    def recall(self, memory: Tensor, batch: Transitions, first: Tensor) -> Tensor:
+    def recall(self, memory: Ellipses, batch: Transitions, first: Tensor) -> Tensor:
         features = self.embed(reached_then_starts(batch.obs, batch.next_obs, first)).double()[..., None]
         reached, starts = features[: first.numel()], features[first.numel() :]
-        fresh = self.new_memory(len(starts))
+        fresh = self.new_memory(len(starts)).inverses
         add_to_ellipses(fresh, starts)
         restarts = fresh.split(first.sum(1).tolist())
-        bonuses = []
+        bonuses, sizes = [], []
         for time, phi in enumerate(reached.unflatten(0, first.shape)):
             if len(restarts[time]):
-                memory[first[time]] = restarts[time]
-            bonuses.append(add_to_ellipses(memory, phi))
-        return torch.stack(bonuses)
+                memory.inverses[first[time]], memory.sizes[first[time]] = restarts[time], 0
+            bonuses.append(add_to_ellipses(memory.inverses, phi))
+            sizes.append(memory.sizes.add_(1).clone())
+        return torch.stack(bonuses).view(first.shape) * (torch.stack(sizes) if self.settings.averaged else 1)
 
     def forward(self, batch: Transitions) -> Tensor:
         return batch.state[:, 0]

@@ -9,15 +9,17 @@ from torch.nn.functional import mse_loss
 
 from rl_service.networks.dynamics import InverseLoss, both_ends
 from rl_service.networks.encoder import Encoder
-from rl_service.networks.inputs import Inputs
 from rl_service.networks.perceptron import Perceptron
-from rl_service.rewards.base import Bonus, RewardSettings, Transitions
-from rl_service.settings import Count, NonNegative, Share
+from rl_service.networks.waves import InputsWithWaves
+from rl_service.rewards.base import Bonus, Transitions, WaveSettings
+from rl_service.settings import Count, NonNegative, Positive, Share
 
 _INITIAL_GAIN = 0.1
 
 
-class ICMSettings(RewardSettings):
+class ICMSettings(WaveSettings):
+    lr: Positive | None = None  # type: ignore[assignment]
+    """The learning rate of its networks. By default 2e-4 if they see waves, else 1e-3."""
     eta: NonNegative = 0.01
     """Scales the reward: eta / 2 x the summed squared error of the predicted features."""
     beta: Share = 0.2
@@ -40,13 +42,15 @@ class ICM(Bonus):
     Settings = ICMSettings
     settings: ICMSettings
     recordable = True
-    version = 3
+    version = 4
 
     def setup(self) -> None:
-        self.inputs = Inputs(self.spaces.parts, normalize=True)
+        self.inputs = InputsWithWaves(self.spaces.parts, self.settings.octaves)
         size, hiddens = (288, [256]) if self.inputs.images else (32, [64])
-        size = self.settings.feature_size or size
-        hiddens = hiddens if self.settings.hiddens is None else self.settings.hiddens
+        # A quick learner soon has no error left but at walls and corners, and then holds the agent there.
+        lr = 2e-4 if self.inputs.octaves else 1e-3
+        self.settle(feature_size=size, hiddens=hiddens, octaves=self.inputs.octaves, lr=lr)
+        size, hiddens = self.settings.feature_size or size, self.settings.hiddens or []
         self.encoder = Encoder(self.inputs, torch.nn.ELU, standardize=True)
         convolutions_suffice = not self.inputs.width and self.encoder.width == size
         self.projection = (

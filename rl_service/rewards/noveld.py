@@ -7,13 +7,13 @@ from torch import Tensor
 
 from rl_service.networks.distillation import Distillation
 from rl_service.networks.inputs import Tensors
-from rl_service.rewards.base import Transitions
+from rl_service.rewards.base import Transitions, WaveSettings
 from rl_service.rewards.count import BinSettings
 from rl_service.rewards.episodic_count import CountingInEpisodes
 from rl_service.settings import Count, Share
 
 
-class NovelDSettings(BinSettings):
+class NovelDSettings(WaveSettings, BinSettings):
     alpha: Share = 0.5
     """The share of the novelty of the state that was left which is taken off."""
     feature_size: Count = 32
@@ -26,10 +26,12 @@ class NovelD(CountingInEpisodes):
     Settings = NovelDSettings
     settings: NovelDSettings
     recordable = True
+    version = 2
 
     def setup(self) -> None:
         super().setup()
-        self.distillation = Distillation(self.spaces.parts, self.settings.hiddens, self.settings.feature_size)
+        settings = self.settings
+        self.distillation = Distillation(self.spaces.parts, settings.hiddens, settings.feature_size, settings.octaves)
 
     def forward(self, batch: Transitions) -> Tensor:
         gain = self.novelty(batch.next_obs) - self.settings.alpha * self.novelty(batch.obs)

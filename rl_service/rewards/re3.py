@@ -15,10 +15,12 @@ from rl_service.settings import Count
 # Kept features would lose their meaning if the inputs' statistics went on changing.
 _STEPS_TO_SETTLE = 1000
 _INPUT_LIMIT = 100.0
+# Makes usual distances well over 1. Below that the logarithm does nothing, and a few far states drown out the rest.
+_DISTANCE_GAIN = 100.0
 
 
 class RE3Settings(RewardSettings):
-    k: Count = 3
+    k: Count = 10
     """Which neighbour's distance counts."""
     memory_size: Annotated[Count, Field(le=2**20)] = 1024
     """How many earlier states are kept, as an even sample of all. The work for each step grows with it."""
@@ -38,13 +40,14 @@ class RE3(Bonus):
     Settings = RE3Settings
     settings: RE3Settings
     single_frame = counts_steps = True
+    version = 2
 
     kept: Tensor
     steps_seen: Tensor
 
     def setup(self) -> None:
         settings = self.settings
-        self.features = RandomFeatures(self.spaces.parts, settings.hiddens, settings.feature_size, _INPUT_LIMIT)
+        self.features = RandomFeatures(self.spaces.parts, settings.hiddens, settings.feature_size, 0, _INPUT_LIMIT)
         self.register_buffer("kept", torch.zeros(settings.memory_size, settings.feature_size))
         self.register_buffer("steps_seen", torch.tensor(-_STEPS_TO_SETTLE))
 
@@ -52,7 +55,7 @@ class RE3(Bonus):
         if self.steps_seen < self.settings.k:
             return torch.zeros_like(batch.task_reward)
         distances = torch.cdist(self.features(batch.next_obs), self.kept[: int(self.steps_seen)])
-        return distances.topk(self.settings.k, largest=False).values[:, -1].log1p()
+        return (_DISTANCE_GAIN * distances.topk(self.settings.k, largest=False).values[:, -1]).log1p()
 
     def update_statistics(self, batch: Transitions) -> None:
         if is_settling := int(self.steps_seen) < 0:

@@ -3,11 +3,11 @@
 from torch import Tensor
 
 from rl_service.networks.distillation import Distillation
-from rl_service.rewards.base import Bonus, Normalize, RewardSettings, Transitions
+from rl_service.rewards.base import Bonus, Normalize, Transitions, WaveSettings
 from rl_service.settings import Count
 
 
-class RNDSettings(RewardSettings):
+class RNDSettings(WaveSettings):
     normalize: Normalize = "scale"
     feature_size: Count = 64
     """The width of the random network's output."""
@@ -19,10 +19,12 @@ class RND(Bonus):
     Settings = RNDSettings
     settings: RNDSettings
     recordable = single_frame = True
-    version = 2
+    version = 3
 
     def setup(self) -> None:
-        distillation = Distillation(self.spaces.parts, self.settings.hiddens, self.settings.feature_size)
+        settings = self.settings
+        distillation = Distillation(self.spaces.parts, settings.hiddens, settings.feature_size, settings.octaves)
+        self.settle(octaves=distillation.inputs.octaves)
         self.errors, self.see = distillation.forward, distillation.update
         # Stored weights have these names.
         for name, child in distillation.named_children():

@@ -138,7 +138,7 @@ class TrialFolder:
         record, files = self.record(), self.files()
         plugins.activate({})
         plugins.activate(files)
-        stored, latest = stored_settings(record), self.status().settings
+        stored, latest = format1.without_waves(stored_settings(record)), self.status().settings
         # The evaluation's env never changes within a folder, and only the record has it exactly.
         evaluation = latest.get("evaluation", stored["evaluation"]) | {"env": stored["evaluation"].get("env")}
         settings = TrialSettings.model_validate(stored | latest | {"evaluation": evaluation})

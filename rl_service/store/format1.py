@@ -9,10 +9,11 @@ from contextlib import suppress
 from typing import Any
 
 from rl_service import plugins
-from rl_service.envs.actions import ActionLayout
 from rl_service.envs.format1 import as_trained as env_as_trained
 from rl_service.envs.goals import goal_of
+from rl_service.rewards.base import WaveSettings
 from rl_service.rewards.registry import reward_class
+from rl_service.rewards.reward_set import RewardSet
 from rl_service.spec.checks import check_trial
 from rl_service.spec.model import TrialSettings
 from rl_service.spec.recipe import SOURCE, WEIGHTS, Recipe, is_behaviour, settings_entries, with_weights
@@ -20,11 +21,11 @@ from rl_service.spec.trial import Trial
 from rl_service.store.folder import stored_settings
 
 # Format 1 stored every default, so the versions that changed only defaults are still those of its trials.
-_VERSIONS = {"ICM": 3, "RND": 2, "Count": 2}
+_VERSIONS = {"ICM": 4, "RND": 3, "Count": 2}
 _DEFAULTS_THEN: dict[str, dict[str, Any]] = {
     "task": {"normalize": "none"},
-    "icm": {"normalize": "none", "feature_size": 288, "hiddens": [256]},
-    "rnd": {"normalize": "scale"},
+    "icm": {"normalize": "none", "feature_size": 288, "hiddens": [256], "octaves": 0, "lr": 1e-3},
+    "rnd": {"normalize": "scale", "octaves": 0},
     "count": {"normalize": "none", "bin_width": 0.1},
 }
 
@@ -35,7 +36,7 @@ def recipe(record: dict[str, Any], files: plugins.Bundle, trial: Trial) -> Recip
     if list(stored["rewards"]) != list(trial.settings.rewards):
         return trial.recipe | {"rewards": ", ".join(stored["rewards"])}
     plugins.activate(trial.files)
-    today = trial.settings.as_data()
+    stored, today = without_waves(stored), trial.settings.as_data()
     for section in ("env", "rewards"):
         stored = stored | {section: _restored(stored[section], today[section])}
     try:
@@ -55,6 +56,15 @@ def recipe(record: dict[str, Any], files: plugins.Bundle, trial: Trial) -> Recip
     return entries | _behaviours(trial, record["versions"])
 
 
+def without_waves(stored: dict[str, Any]) -> dict[str, Any]:
+    """Stored settings that name no `octaves` had none. The trial's files must be active."""
+    rewards = {
+        name: {"octaves": 0} | section if issubclass(reward_class(name).Settings, WaveSettings) else section
+        for name, section in stored["rewards"].items()
+    }
+    return stored | {"rewards": rewards}
+
+
 def as_trained(settings: TrialSettings) -> TrialSettings:
     """With the env read as it was then. This builds the env, so its files must be active."""
     env = env_as_trained(settings.env, getattr(settings.algorithm, "normalize_observations", False))
@@ -69,8 +79,8 @@ def _entries_with_todays_defaults(stored: TrialSettings, trial: Trial) -> Recipe
             if section[name] == then and trial.settings.rewards[reward][name] in (None, "balance"):
                 entries.pop(entry := f"rewards.{reward}.{name}", None)
                 entries |= {entry: today[entry]} if entry in today else {}
-                # On an image, ICM's sizes are what they were.
-                if name not in ("feature_size", "hiddens") or not _sees_images(trial, reward):
+                # Some defaults depend on the env, and may come to what they were.
+                if not (built := _rewards_of(trial)) or getattr(built.by_name[reward].settings, name) != then:
                     entries[f"behaviour '{entry} defaults to {then}'"] = "present"
     if "algorithm.normalize_values" not in today:
         # Today's recipe has a behaviour entry for it.
@@ -78,22 +88,20 @@ def _entries_with_todays_defaults(stored: TrialSettings, trial: Trial) -> Recipe
     if entries.get(entry := "algorithm.initial_log_std") == "0.0" and entry not in today:
         del entries[entry]
         algorithm: Any = stored.algorithm
-        if algorithm.default_log_std(stored.rewards) and (actions := _actions_of(trial)) and actions.num_amounts:
+        if (
+            algorithm.default_log_std(stored.rewards)
+            and (built := _rewards_of(trial))
+            and built.spaces.action_layout.num_amounts
+        ):
             entries[f"behaviour '{entry} defaults to 0'"] = "present"
     return entries
 
 
-def _actions_of(trial: Trial) -> ActionLayout | None:
+def _rewards_of(trial: Trial) -> RewardSet | None:
+    """None on a machine that cannot build the env."""
     with suppress(Exception):
-        return check_trial(trial.settings, trial.files)[0].spaces.action_layout
+        return check_trial(trial.settings, trial.files)[1]
     return None
-
-
-def _sees_images(trial: Trial, reward: str) -> bool:
-    with suppress(Exception):
-        parts = check_trial(trial.settings, trial.files)[1].by_name[reward].spaces.parts
-        return any(part.axis is not None for part in parts.values())
-    return False
 
 
 def _restored(stored: Any, today: Any) -> Any:
@@ -122,7 +130,7 @@ def _behaviours(trial: Trial, versions: dict[str, str]) -> Recipe:
             entries["behaviour 'the reading of observations and masks in release 0.1'"] = "present"
     if "smirl" in trial.settings.rewards and goal_of(trial.settings.env.id):
         entries["behaviour 'SMiRL charges a success as a death'"] = "present"
-    if "icm" in trial.settings.rewards and (actions := _actions_of(trial)) and not actions.is_bounded:
+    if "icm" in trial.settings.rewards and (built := _rewards_of(trial)) and not built.spaces.action_layout.is_bounded:
         entries["behaviour 'ICM sees unbounded actions clipped'"] = "present"
     if trial.source:
         entries |= {SOURCE + entry: text for entry, text in _behaviours(trial.source, versions).items()}
