@@ -186,7 +186,7 @@ def test_a_bonus_and_the_task_are_balanced_when_both_are_paid(sections, paid):
 @pytest.mark.parametrize("unit", [1e-4, 1, 1e4])
 def test_balancing_by_hand(unit):
     mixer = rewards_of({"task": {}, "count": {}}).mixer
-    # The bonus has mean 2 and deviation 1. The task pays 5 once, which is more than 33 of its average steps.
+    # The bonus has mean 2 and deviation 1. The task pays 5 once, and costs nothing.
     raw = np.zeros((100, 1, 2), np.float32)
     raw[:, 0, 0], raw[0, 0, 1] = [1, 3] * 50, 5
     mixer.update(raw * np.float32([1 / unit, unit]))
@@ -196,9 +196,12 @@ def test_balancing_by_hand(unit):
     # A death is paid what the dullest life would be.
     cost = mixer.pay(probes, torch.tensor([True, False, False]), 99) - mixer(probes)
     np.testing.assert_allclose(cost, [[-99 * BONUS_DEVIATION, 0], [0, 0], [0, 0]], atol=1e-6)
-    # Now the mean is 1.025, and 33 steps are worth more than the largest reward.
+    # Steady gains leave the task's size at its largest reward.
     mixer.update(np.full((100, 1, 2), [2 / unit, 2 * unit], np.float32))
-    assert mixer(probes)[0, 1].item() == pytest.approx(5 / (33 * 1.025))
+    assert mixer(probes)[0, 1].item() == pytest.approx(1)
+    # Now the mean cost is 1, and 33 of those are more than the largest reward.
+    mixer.update(np.full((100, 1, 2), [2 / unit, -3 * unit], np.float32))
+    assert mixer(probes)[0, 1].item() == pytest.approx(5 / 33)
 
 
 @pytest.mark.parametrize("name", ["count", "episodic_count", "noveld", "rnd", "icm", "e3b", "re3", "disagreement"])

@@ -9,7 +9,8 @@ BONUS_DEVIATION = 0.0075
 """Of a balanced bonus, on a scale where a sparse task's goal is worth 1."""
 BONUS_RANGE = -1.0, 3.0
 """In deviations. A death is paid the lower end for the rest of the horizon, so it is never a way out of boredom."""
-_STEPS_WORTH_A_GOAL = 33
+# Steady costs are made small, or they would keep the agent from looking. Steady gains stay large beside a bonus.
+_COSTS_WORTH_A_GOAL = 33
 _REMEMBERED_STEPS = 20_000
 _SMALLEST_SHARE_OF_THE_MEAN = 0.01
 
@@ -30,7 +31,7 @@ class Balance(nn.Module):
         self.register_buffer("is_task", is_task, persistent=False)
         for name, bound in zip(("low", "high"), BONUS_RANGE, strict=True):
             self.register_buffer(name, torch.where(is_task, bound * torch.inf, bound * BONUS_DEVIATION), False)
-        # The count, the sum of magnitudes and the largest; then the fading count, sum and sum of squares.
+        # The count, the sum of costs and the largest magnitude; then the fading count, sum and sum of squares.
         self.register_buffer("totals", torch.zeros(3, len(is_task), dtype=torch.float64))
         self.register_buffer("recent", torch.zeros(3, len(is_task), dtype=torch.float64))
         self.register_buffer("offset", torch.zeros(len(is_task)))
@@ -38,14 +39,14 @@ class Balance(nn.Module):
 
     def update(self, rows: Tensor) -> None:
         rows = rows.double()
-        sums = torch.stack([torch.ones_like(rows), rows, rows.square(), rows.abs()]).sum(1)
-        count, total, squares, magnitudes = sum_across_learners(sums)
+        sums = torch.stack([torch.ones_like(rows), rows, rows.square(), (-rows).relu()]).sum(1)
+        count, total, squares, costs = sum_across_learners(sums)
         largest = gather_across_learners(rows.abs().amax(0, keepdim=True)).amax(0)
-        self.totals[:2] += torch.stack([count, magnitudes])
+        self.totals[:2] += torch.stack([count, costs])
         self.totals[2] = self.totals[2].maximum(largest)
         self.recent.mul_((-count / _REMEMBERED_STEPS).exp()).add_(torch.stack([count, total, squares]))
 
-        size = self.totals[2].maximum(_STEPS_WORTH_A_GOAL * self.totals[1] / self.totals[0])
+        size = self.totals[2].maximum(_COSTS_WORTH_A_GOAL * self.totals[1] / self.totals[0])
         mean, mean_square = self.recent[1:] / self.recent[0]
         deviation = (mean_square - mean.square()).clamp(min=0).sqrt().maximum(_SMALLEST_SHARE_OF_THE_MEAN * mean.abs())
         divisor = torch.where(self.is_task, size, deviation / BONUS_DEVIATION)

@@ -50,7 +50,7 @@ class Count(Counting):
     Settings = CountSettings
     settings: CountSettings
     counts_steps = True
-    version = 2
+    version = 3
 
     visits: Tensor
 

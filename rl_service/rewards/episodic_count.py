@@ -26,6 +26,7 @@ class EpisodicCount(CountingInEpisodes):
     Settings = EpisodicCountSettings
     settings: EpisodicCountSettings
     rescored = False
+    version = 2
 
     def forward(self, batch: Transitions) -> Tensor:
         visits = batch.state[:, 0]

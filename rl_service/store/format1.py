@@ -21,7 +21,7 @@ from rl_service.spec.trial import Trial
 from rl_service.store.folder import stored_settings
 
 # Format 1 stored every default, so the versions that changed only defaults are still those of its trials.
-_VERSIONS = {"ICM": 4, "RND": 3, "Count": 2}
+_VERSIONS = {"ICM": 4, "RND": 3, "Count": 3}
 _DEFAULTS_THEN: dict[str, dict[str, Any]] = {
     "task": {"normalize": "none"},
     "icm": {"normalize": "none", "feature_size": 288, "hiddens": [256], "octaves": 0, "lr": 1e-3},
