@@ -27,8 +27,9 @@ lint: .venv/installed
 bench: .venv/installed-bench .venv-peers/installed
 	$(BIN)/python -m benchmarks.race
 
-reproduce: .venv/installed
+reproduce: .venv/installed-envpool
 	$(BIN)/rl-service tune tuned_examples/*.yaml --fresh
+	$(BIN)/python docs/generate_curves.py
 	$(BIN)/rl-service report tuned_examples/*.yaml --check
 
 # A .venv that is missing, broken or of another Python is made anew.

@@ -209,7 +209,10 @@ def test_smoke_keeps_every_variant_for_one_seed():
 
 @pytest.mark.parametrize("name", tuned_examples())
 def test_tuned_examples_are_valid_in_every_profile(name):
-    has_paper = "\n  paper:" in tuned_examples()[name].read_text()
+    text = tuned_examples()[name].read_text()
+    if "backend: envpool" in text:
+        pytest.importorskip("envpool")
+    has_paper = "\n  paper:" in text
     for profile in (None, "paper") if has_paper else (None,):
         [experiment] = load_experiments([name], Options(profile=profile))
         assert experiment.overview.description and experiment.trials

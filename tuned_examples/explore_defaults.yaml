@@ -29,5 +29,8 @@ claims:
   - {metric: eval/success, variant: maze_none, below: 0.1}
   - {metric: eval/success, variant: maze, where: {rewards: {task: {}, count: {}}}, above: 0.9}
   - {metric: eval/success, variant: maze, where: {rewards: {task: {}, noveld: {}}}, above: 0.9}
+  - {metric: eval/success, variant: maze, where: {rewards: {task: {}, e3b: {}}}, above: 0.9}
+  - {metric: eval/success, variant: maze, where: {rewards: {task: {}, icm: {}}}, above: 0.9}
+  - {metric: eval/success, variant: maze, where: {rewards: {task: {}, rnd: {}}}, above: 0.9}
   - {metric: eval/success, variant: car, where: {rewards: {task: {}, count: {}}}, above: 0.9}
   - {metric: eval/success, variant: continuous_car, where: {rewards: {task: {}, count: {}}}, above: 0.9}
