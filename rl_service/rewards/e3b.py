@@ -1,6 +1,7 @@
 """E3B (Henaff et al., NeurIPS 2022): r = phi' M phi, where M inverts ridge I + the episode's sum of phi phi'.
 
 The features phi learn only from guessing the action between two states, so they leave out what it cannot affect.
+With `averaged`, r is multiplied by the number of terms in that sum.
 """
 
 from typing import NamedTuple

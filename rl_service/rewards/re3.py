@@ -1,4 +1,4 @@
-"""RE3 (Seo et al., ICML 2021): r = log(1 + the distance to the k-th nearest earlier state), in random features."""
+"""RE3 (Seo et al., ICML 2021): r = log(1 + 100 x the distance to the k-th nearest state), in random features."""
 
 from typing import Annotated, Self
 
