@@ -80,8 +80,10 @@ def time_runners(folder: str) -> None:
 
 
 def time_overlap(folder: str) -> None:
-    """One trial as it runs by default, and sampling on one core while it learns on another."""
-    spec = {"env": {"id": "HalfCheetah-v5"}, "algorithm": {"name": "ppo"}, "stop": {"env_steps": 250_000}, "seeds": 3}
+    """One trial on one core, and sampling on one core while it learns on another."""
+    # With this many epochs, learning costs about as much as sampling.
+    algorithm = {"name": "ppo", "num_epochs": 16}
+    spec = {"env": {"id": "HalfCheetah-v5"}, "algorithm": algorithm, "stop": {"env_steps": 250_000}, "seeds": 3}
     spec |= {"evaluation": {"explore": True, "interval": 10**9, "video": False}}
     overlapped = spec | {"resources": {"num_env_runners": 1, "sample_while_learning": True}}
     print_header("One trial", "Env steps/s", "Seconds sampling, and learning", "Each seed's return")

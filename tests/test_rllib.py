@@ -1,5 +1,7 @@
 """`algorithm_config`, used as one would use PPOConfig."""
 
+import time
+
 import numpy as np
 import pytest
 import ray
@@ -164,6 +166,16 @@ def test_a_killed_runner_is_replaced(config_of, build):
     )
     ray.kill(handle, no_restart=False)
     assert algorithm.train()[STEPS] == 512 and restarts == [1]
+
+
+def test_a_runner_that_is_killed_while_it_samples_ahead_is_asked_again(config_of, build):
+    algorithm = build(config_of().env_runners(num_env_runners=1))
+    group = algorithm.env_runner_group
+    [handle] = group.foreach_env_runner(lambda _: ray.get_runtime_context().current_actor, local_env_runner=False)
+    # This keeps it from answering first.
+    handle.apply.remote(lambda _: time.sleep(60))
+    rollout, _ = algorithm.sampler.sample_during(lambda: ray.kill(handle, no_restart=False), 16, 0)
+    assert len(rollout.fragment.ended) == 16 and group.num_remote_worker_restarts() == 1
 
 
 def test_tuner_searches_over_a_setting(config_of, tmp_path):

@@ -2,8 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +19,16 @@ if TYPE_CHECKING:
     from rl_service.rllib.algorithm import ArrayAlgorithm
 
 _RUNNER_RESTART_TIMEOUT_S = 120
+_AHEAD = "sampling ahead"
+
+
+def _by_runner(answers: Iterable[tuple[int, Report | Exception]]) -> dict[int, Report]:
+    reports = {}
+    for index, answer in answers:
+        if isinstance(answer, Exception):
+            raise answer
+        reports[index] = answer
+    return reports
 
 
 class Sampler:
@@ -28,15 +37,19 @@ class Sampler:
 
     def sample(self, length: int, env_steps: int) -> Rollout:
         if self.algorithm.config.num_env_runners:
-            return self._join(self._ask_remote(self._request(length, env_steps)))
+            return self._join(self._ask_remote(self._request(length, env_steps), {}))
         return self._join([self.local.sample(env_steps=env_steps, length=length)])
 
     def sample_during[T](self, work: Callable[[], T], length: int, env_steps: int) -> tuple[Rollout, T]:
         """The runners get the weights as they are before `work`, so the result does not depend on which ends first."""
-        with ThreadPoolExecutor(1) as waiter:
-            reports = waiter.submit(self._ask_remote, self._request(length, env_steps))
+        group, request = self.algorithm.env_runner_group, self._request(length, env_steps)
+        group.foreach_env_runner_async("sample_or_fault", _AHEAD, kwargs=request)
+        try:
             result = work()
-            return self._join(reports.result()), result
+        finally:
+            # Even after a fault, or they would pass for the answers to the next request.
+            answers = group.fetch_ready_async_reqs(tags=_AHEAD, timeout_seconds=None)
+        return self._join(self._ask_remote(request, _by_runner(answer for _, answer in answers))), result
 
     def _request(self, length: int, env_steps: int) -> dict[str, Any]:
         # Weights go with the request, since RLlib drops a separate sync that finds another in flight.
@@ -52,21 +65,19 @@ class Sampler:
         fragment = join_columns(lambda arrays: np.concatenate(arrays, 1), [rollout.fragment for rollout in rollouts])
         return Rollout(fragment, [episode for rollout in rollouts for episode in rollout.episodes])
 
-    def _ask_remote(self, request: dict[str, Any]) -> list[Report]:
+    def _ask_remote(self, request: dict[str, Any], reports: dict[int, Report]) -> list[Report]:
+        """Asks each runner that has no report yet, and again after a restart."""
         algorithm, group = self.algorithm, self.algorithm.env_runner_group
-        reports: dict[int, Report] = {}
         deadline = None
         while missing := [i for i in range(1, algorithm.config.num_env_runners + 1) if i not in reports]:
             if deadline and time.monotonic() > deadline:
                 raise TransientError(f"env runners {missing} did not come back")
             if restored := algorithm.restore_env_runners(group):
                 algorithm.announce_restarts(restored)
-            for index, result in group.foreach_env_runner(
+            answers = group.foreach_env_runner(
                 "sample_or_fault", kwargs=request, local_env_runner=False, remote_worker_ids=missing
-            ):
-                if isinstance(result, Exception):
-                    raise result
-                reports[index] = result
+            )
+            reports = reports | _by_runner(answers)
             deadline = deadline or time.monotonic() + _RUNNER_RESTART_TIMEOUT_S
         return [reports[index] for index in sorted(reports)]
 
