@@ -2,12 +2,10 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-
-# scipy.stats takes nearly as long to import as torch.
-from scipy.special import ndtri, stdtrit
 
 CONFIDENCE = 0.95
 SEEDS_FOR_BOOTSTRAP = 10
@@ -23,6 +21,9 @@ class Estimate(NamedTuple):
     @property
     def interval(self) -> tuple[float, float]:
         """Student's t."""
+        # scipy.stats takes nearly as long to import as torch, and most commands need neither.
+        from scipy.special import stdtrit
+
         half_width = float(stdtrit(self.degrees_of_freedom, (1 + CONFIDENCE) / 2)) * self.stderr
         return self.mean - half_width, self.mean + half_width
 
@@ -39,7 +40,7 @@ def within_a_rate(interval: tuple[float, float]) -> tuple[float, float]:
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
     """For a share of episodes. Unlike Student's t, it has a width even if all of them came out the same."""
-    z = float(ndtri((1 + CONFIDENCE) / 2))
+    z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
     middle = (successes + z**2 / 2) / (trials + z**2)
     half_width = z * math.sqrt(successes * (trials - successes) / trials + z**2 / 4) / (trials + z**2)
     return middle - half_width if successes else 0.0, middle + half_width if successes < trials else 1.0
