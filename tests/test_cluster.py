@@ -11,7 +11,7 @@ import torch
 
 from rl_service.store.checkpoints import Checkpoints
 from tests.lab import BIN, SMALL_PPO, is_alive, is_loopback, wait_until
-from tests.servers import PASSWORD, bucket, local_cluster, postgresql, restart_mlflow, submit
+from tests.servers import PASSWORD, bucket, free_port, is_listening, local_cluster, postgresql, restart_mlflow, submit
 
 TRIAL, RUNNER, DRIVER = "ray::TrialTrainable", "ray::ArrayEnvRunner", "bin/rl-service tune"
 
@@ -129,18 +129,25 @@ def test_a_trial_outlasts_a_crashed_doom_engine(lab):
 
 
 @pytest.mark.cluster
-def test_the_driver_does_not_grow_over_200_trials(lab):
-    command = lab.start("tune", lab.write_spec(env={"id": "CartPole-v1"}, seeds=200, stop={"env_steps": 500}))
+def test_the_driver_does_not_grow_over_1000_trials(lab):
+    command = lab.start("tune", lab.write_spec(env={"id": "CartPole-v1"}, seeds=1000, stop={"env_steps": 200}))
     # MLflow is loaded in the background, once.
     command.wait_until(lambda: any(folder.mlflow_link.exists() for folder in lab.folders()))
     driver, sizes = psutil.Process(command.process.pid), {}
-    while is_alive(driver) and (done := command.text.count(" finished")) < 195:
+    while is_alive(driver) and (done := command.text.count(" finished")) < 990:
         sizes[done] = driver.memory_info().rss
         time.sleep(0.2)
-    assert "Trials: 200 finished" in command.finish()
-    early, late = (statistics.median(sizes[n] for n in sizes if n in span) for span in (range(30, 60), range(165, 195)))
-    print(f"driver: {early / 2**20:.0f} MiB near trial 45, {late / 2**20:.0f} MiB near trial 180")
+    assert "Trials: 1000 finished" in command.finish().replace(",", "")
+    early, late = (statistics.median(sizes[n] for n in sizes if n // 100 == hundred) for hundred in (1, 9))
+    print(f"driver: {early / 2**20:.0f} MiB near trial 150, {late / 2**20:.0f} MiB near trial 950")
     assert late < 1.05 * early
+    assert "report.html" in lab.run("report", "spec.yaml")
+
+    port = free_port()
+    dashboard = lab.start("ui", "--port", port)
+    dashboard.wait_until(lambda: is_listening(port))
+    lab.tracking_uri = f"http://127.0.0.1:{port}"
+    assert [run.info.status for run in lab.runs()] == ["FINISHED"] * 1000
 
 
 @pytest.mark.cluster

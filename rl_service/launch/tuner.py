@@ -87,11 +87,13 @@ class _Reporter(_Hook, tune.Callback):
     def on_trial_result(self, trial: Any, result: dict[str, Any], **info: Any) -> None:
         job = self._job(trial)
         if "env_steps" in result:
-            self.driver.progress.update(job, result["env_steps"], result["share_done"], result["latest"])
+            self.driver.progress.update(job, result["env_steps"], result["share_done"], dict(result["latest"]))
         self.driver.mirror.notify(job.experiment, job.folder)
 
     def on_trial_complete(self, trial: Any, **info: Any) -> None:
         job, result = self._job(trial), trial.last_result
+        # Tune keeps each trial's last result.
+        result.pop("latest", None)
         if "error" in result:
             self._end(job, "failed", result["error"])
         elif result["share_done"] < 1:

@@ -13,6 +13,8 @@ from rl_service.tracking.store import Tracking, brief, runs_page
 _PAUSE_S = 5.0
 _TRIES_AT_THE_END = 3
 _FAILED_UPLOADS_PER_ROUND = 2
+# A run that waits for its files is held in memory.
+_RUNS_BETWEEN_UPLOADS = 50
 
 
 class _Notice(NamedTuple):
@@ -65,7 +67,7 @@ class Mirror:
 
     def _catch_up(self) -> None:
         """Files go last, and apart, since they may go to another service, which may be the one that is down."""
-        for key in list(self._behind):
+        for count, key in enumerate(list(self._behind), start=1):
             notice = self._behind.pop(key)
             try:
                 self._send_run(key, notice)
@@ -76,6 +78,8 @@ class Mirror:
                 self._experiment_ids.clear()
                 if not self._store_answers():
                     return
+            if count % _RUNS_BETWEEN_UPLOADS == 0:
+                self._send_files()
         self._send_files()
 
     def _send_run(self, key: str, notice: _Notice) -> None:

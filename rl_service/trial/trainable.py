@@ -100,7 +100,8 @@ class TrialTrainable(tune.Trainable):
             "done": finished,
             "env_steps": self.training.env_steps,
             "share_done": self.training.share_done,
-            "latest": latest_values(rows),
+            # As pairs, since Tune keeps statistics of every number in a dict until the launch ends.
+            "latest": list(latest_values(rows).items()),
             "scores": [(row["env_steps"], row[self.ranked_by]) for row in rows if self.ranked_by in row],
         }
         if finished:
