@@ -1,5 +1,5 @@
 description: >-
-  One setting for five MiniGrid tasks, whose layouts are new in each episode. The agent sees only the 7 x 7 cells before it.
+  One setting for seven MiniGrid tasks, whose layouts are new in each episode. The agent sees only the 7 x 7 cells before it.
   Each budget is at most half of the best published one, and a trial stops once it succeeds on 90% of fresh layouts.
   It needs `pip install minigrid 'rl-service[envpool]'`.
 env: {observation_keys: [image]}
@@ -35,6 +35,18 @@ variants:
     rewards: *first_visit
     evaluation: {interval: 1e5}
     stop: {env_steps: 2e6}
+  key_corridor_s6: &key_corridor_s6
+    env: {id: MiniGrid-KeyCorridorS6R3-v0, backend: envpool}
+    rewards: *first_visit
+    evaluation: {interval: 1e6}
+    stop: {env_steps: 2e7}
+    seeds: 3
+  obstructed_maze: &obstructed_maze
+    env: {id: MiniGrid-ObstructedMaze-2Dlh-v0}
+    rewards: *first_visit
+    evaluation: {interval: 5e5}
+    stop: {env_steps: 1e7}
+    seeds: 3
   n7_s4_none: {<<: [&none {rewards: {task: {}}, seeds: 1}, *n7_s4]}
   n10_s4_none: {<<: [*none, *n10_s4]}
   key_corridor_none: {<<: [*none, *key_corridor]}
@@ -47,3 +59,5 @@ claims:
   - {metric: eval/success, variant: key_corridor, above: 0.9, seeds: 3}
   - {metric: eval/success, variant: door_key, above: 0.9, seeds: 3}
   - {metric: eval/success, variant: n12_s10, above: 0.9, seeds: 3}
+  - {metric: eval/success, variant: key_corridor_s6, above: 0.9, seeds: 2}
+  - {metric: eval/success, variant: obstructed_maze, above: 0.9, seeds: 2}
