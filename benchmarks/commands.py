@@ -22,6 +22,10 @@ def run(folder: str, *arguments: object) -> float:
     return seconds_of(lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True))
 
 
+def median_run(folder: str, *arguments: object) -> float:
+    return statistics.median(run(folder, *arguments) for _ in range(3))
+
+
 def tune(folder: str, name: str, spec: Spec, num_cpus: int) -> list[list[Row]]:
     """Each trial's rows."""
     run(folder, "tune", write_spec(folder, spec, name), "--num-cpus", num_cpus)
@@ -36,7 +40,7 @@ def time_commands(folder: str) -> None:
     print_row("Importing torch, for scale", f"{torch_s:.1f}")
     spec = _ACROBOT | {"stop": {"env_steps": 1024}}
     for name, arguments in {"--help": ["--help"], "validate": ["validate", write_spec(folder, spec)]}.items():
-        print_row(f"`{name}`", f"{statistics.median(run(folder, *arguments) for _ in range(3)):.2f}")
+        print_row(f"`{name}`", f"{median_run(folder, *arguments):.2f}")
     for count in (3, 30):
         started = time.time()
         trials = tune(folder, f"trials{count}", spec | {"seeds": count}, num_cpus=1)
@@ -50,9 +54,10 @@ def time_commands(folder: str) -> None:
     trial = next(Path(folder, "trials3").glob("*/trial.json")).parent
     print_row("`report` on 30 trials", f"{run(folder, 'report', 'trials30.yaml'):.1f}")
     for episodes in (10, 100):
-        print_row(f"`evaluate`, {episodes} episodes", f"{run(folder, 'evaluate', trial, '--episodes', episodes):.1f}")
+        seconds = median_run(folder, "evaluate", trial, "--episodes", episodes)
+        print_row(f"`evaluate`, {episodes} episodes", f"{seconds:.1f}")
     print_row("`evaluate --video`, 500 frames", f"{run(folder, 'evaluate', trial, '--video', 'film.mp4'):.1f}")
-    print_row("`export`", f"{run(folder, 'export', trial, 'policy.onnx'):.1f}")
+    print_row("`export`", f"{median_run(folder, 'export', trial, 'policy.onnx'):.1f}")
 
 
 def steps_per_s(trials: list[list[Row]], first_row: int = 40, last_row: int = 85) -> float:
