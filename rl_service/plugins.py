@@ -6,6 +6,7 @@ import functools
 import hashlib
 import importlib
 import importlib.util
+import os
 import sys
 import sysconfig
 import tempfile
@@ -105,9 +106,10 @@ def name_in_bundle(file: str) -> str | None:
     """What the user calls a source file of theirs, whichever process ran it. None if it is not theirs."""
     if _SCRATCH_PREFIX in file:
         return file.partition(_SCRATCH_PREFIX)[2].split("/", 2)[-1].removeprefix(f"{OUTSIDE}/")
-    for module, home in _finder.homes.items():
-        if file == f"{home / module}.py" or file.startswith(f"{home / module}/"):
-            return file.removeprefix(f"{home}/")
+    for home in set(_finder.homes.values()):
+        name = file.removeprefix(os.path.join(home, ""))
+        if name != file and _finder.homes.get(name.partition("/")[0].removesuffix(".py")) == home:
+            return name
     return None
 
 

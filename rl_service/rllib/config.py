@@ -55,6 +55,8 @@ class ArrayConfig(AlgorithmConfig):
         # A slow env is not a dead one.
         self.sample_timeout_s, self.delay_between_env_runner_restarts_s = None, 0.0
         self.add_default_connectors_to_env_to_module_pipeline = self.log_sys_usage = False
+        # Our Learners never run them, and each inspects the whole stack as it is built.
+        self.add_default_connectors_to_learner_pipeline = False
         leave_syncing_to_us(self)
 
     @classmethod
