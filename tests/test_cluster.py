@@ -137,7 +137,7 @@ def test_the_driver_does_not_grow_over_1000_trials(lab):
     while is_alive(driver) and (done := command.text.count(" finished")) < 990:
         sizes[done] = driver.memory_info().rss
         time.sleep(0.2)
-    assert "Trials: 1000 finished" in command.finish().replace(",", "")
+    assert "Trials: 1000 finished" in command.finish()
     early, late = (statistics.median(sizes[n] for n in sizes if n // 100 == hundred) for hundred in (1, 9))
     print(f"driver: {early / 2**20:.0f} MiB near trial 150, {late / 2**20:.0f} MiB near trial 950")
     assert late < 1.05 * early

@@ -66,7 +66,7 @@ class Mirror:
             self._catch_up()
 
     def _catch_up(self) -> None:
-        """Files go last, and apart, since they may go to another service, which may be the one that is down."""
+        """Files go apart from their runs, since they may go to another service, which may be the one that is down."""
         for count, key in enumerate(list(self._behind), start=1):
             notice = self._behind.pop(key)
             try:
