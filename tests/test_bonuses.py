@@ -10,7 +10,10 @@ from rl_service.envs.batch import make_batch
 from rl_service.errors import InputError
 from rl_service.networks.waves import InputsWithWaves
 from rl_service.rewards.balance import BONUS_DEVIATION
+from rl_service.rewards.base import Bonus, Transitions
 from rl_service.rewards.e3b import add_to_ellipses
+from rl_service.rewards.fact_count import FactCount
+from rl_service.rewards.registry import BUILT_IN, reward_class
 from rl_service.rollout.collector import Collector
 from rl_service.rollout.coverage import KEPT_CELLS, Coverage
 from tests.helpers import module_of, trained, trial_of
@@ -50,6 +53,39 @@ def test_episodic_counts_outlast_fragments_and_end_with_episodes(first_visit):
     for reward, cells in episodes_so_far(pieces):
         visits = (cells == cells[-1]).sum()
         assert reward == pytest.approx(float(visits == 1) if first_visit else visits**-0.5)
+
+
+def test_fact_count_pays_for_the_rarest_fact_that_is_new_in_the_episode():
+    # One env with two entries: (0, 0) (1, 0) (1, 1) (0, 1), and in its next episode (0, 0) (1, 2).
+    bonus = FactCount(FactCount.Settings(bin_width=1), rewards_of({"task": {}}).spaces)
+    obs, reached = torch.tensor([[[0.0, 0], [1, 0], [1, 1], [0, 0]], [[1, 0], [1, 1], [0, 1], [1, 2]]])
+    steps = Transitions({"obs": obs}, None, {"obs": reached}, None, None, None)
+
+    def pay():
+        steps.state = bonus.recall(bonus.new_memory(1), steps, torch.tensor([[True], [False], [False], [True]]))
+        return bonus(steps).tolist()
+
+    # The third state is new, but both of its facts are known.
+    assert pay() == [1, 1, 0, 1]
+    bonus.update_statistics(steps)
+    # The first fact was paid for twice, and is passed over in the last step for one that never was.
+    assert bonus(steps).tolist() == pytest.approx([3**-0.5, 2**-0.5, 0, 3**-0.5])
+    assert pay() == pytest.approx([3**-0.5, 2**-0.5, 0, 1])
+
+
+def test_facts_outlast_fragments_and_end_with_episodes():
+    _, pieces = fragments(LAKE, {"fact_count": {}}, [4, 1, 25])
+    for reward, cells in episodes_so_far(pieces):
+        assert reward == float((cells == cells[-1]).sum() == 1)
+
+
+def test_a_grids_square_is_one_fact():
+    env = {"id": "MiniGrid-Empty-5x5-v0", "observation_keys": ["image"]}
+    bonus = rewards_of({"fact_count": {}}, env).by_name["fact_count"]
+    grids = torch.zeros(4, 7, 7, 3, dtype=torch.uint8)
+    grids[:, 2, 5] = torch.tensor([[0, 0, 0], [4, 0, 0], [0, 0, 1], [4, 0, 1]])
+    facts = bonus.binning.facts({"image": grids}, bonus.multipliers)
+    assert facts.shape == (4, 49) and len(facts.unique()) == 48 + 4
 
 
 def test_an_ellipse_by_hand():
@@ -204,7 +240,7 @@ def test_balancing_by_hand(unit):
     assert mixer(probes)[0, 1].item() == pytest.approx(5 / 33)
 
 
-@pytest.mark.parametrize("name", ["count", "episodic_count", "noveld", "rnd", "icm", "e3b", "re3", "disagreement"])
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if issubclass(reward_class(name), Bonus)])
 def test_a_bonus_does_not_depend_on_the_observations_units(name):
     scores = []
     for scale in (1, 2**-10):

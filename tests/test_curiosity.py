@@ -12,7 +12,7 @@ from rl_service.rollout.collector import Collector
 from tests.helpers import module_of, trained, trial_of
 
 REWARDS = {"smirl": {}, "icm": {}, "rnd": {}, "count": {}, "diayn": {}, "metra": {}}
-REWARDS |= {name: {} for name in ("episodic_count", "noveld", "e3b", "re3", "disagreement")}
+REWARDS |= {name: {} for name in ("episodic_count", "fact_count", "noveld", "e3b", "re3", "disagreement")}
 PICTURES = {"id": "toys.py:Mixed", "observation_keys": ["picture", "speed", "room"]}
 HOME = {"id": "rl_service/MyWayHome-v0", "kwargs": {"spawn": "sparse"}, "frame_stack": 4}
 

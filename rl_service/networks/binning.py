@@ -1,8 +1,11 @@
 """Sorts observations into cells, so that visits can be counted."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
+from rl_service.envs.reading import height_axis
 from rl_service.envs.spaces import AS_GOOD_AS_UNBOUNDED, Part
 from rl_service.networks.features import CoarseFeatures
 from rl_service.networks.inputs import Tensors
@@ -23,9 +26,17 @@ class Binning(nn.Module):
     code_columns: Tensor
 
     def __init__(
-        self, parts: dict[str, Part], image_size: tuple[int, int], bin_width: float | None, adapts: bool = True
+        self,
+        parts: dict[str, Part],
+        image_size: tuple[int, int],
+        bin_width: float | None,
+        adapts: bool = True,
+        bins: float | None = None,
     ) -> None:
-        """Without a `bin_width`, bins follow the numbers' spread, or unless it `adapts`, their bounds."""
+        """Without a `bin_width`, bins follow the numbers' spread, or unless it `adapts`, their bounds.
+
+        `bins` fixes how many of them a number has, however many numbers there are.
+        """
         super().__init__()
         self.codes = {name: part for name, part in parts.items() if part.kind == "category"}
         amounts = {name: part for name, part in parts.items() if name not in self.codes}
@@ -33,7 +44,7 @@ class Binning(nn.Module):
         self.width = self._lay_out(parts)
         """Of the multipliers: one for each number and pixel, and one for each code that a category may have."""
         num_numbers = int(self.is_number.sum())
-        self.bins = max(2.0, _WANTED_CELLS ** (1 / max(1, num_numbers)))
+        self.bins = bins or max(2.0, _WANTED_CELLS ** (1 / max(1, num_numbers)))
         span = self.features.high - self.features.low if self.features else torch.empty(0)
         span = span.where((span > 0) & (span < AS_GOOD_AS_UNBOUNDED), _DEVIATIONS_IN_A_RANGE)
         widths = torch.where(self.is_number, span / self.bins, _FIXED_WIDTH).float()
@@ -45,14 +56,31 @@ class Binning(nn.Module):
         """One number for each cell. The products wrap around, and their high bits are the well-mixed ones."""
         total = multipliers.new_zeros(())
         if self.features:
-            cells = (self.features(obs) / self.widths).round()
-            # Named by the bits of its centre, a cell keeps some of its history when the bins change.
-            names = (cells * self.widths + 0.0).view(torch.int32) if self.moments else cells
-            total = total + (names.long() * multipliers[self.amount_columns]).sum(1)
+            total = total + self._amount_terms(self.features(obs), multipliers).sum(1)
         if self.codes:
-            codes = torch.cat([obs[name].reshape(len(obs[name]), -1) for name in self.codes], 1)
-            total = total + multipliers.take(codes + self.code_columns).sum(1) * self.code_weight
+            total = total + self._code_terms(obs, multipliers).sum(1) * self.code_weight
         return total
+
+    def facts(self, obs: Tensors, multipliers: Tensor) -> Tensor:
+        """[batch, entry] numbers, each of which stands for one entry with its value. A grid's square is one entry."""
+        facts = []
+        if self.features:
+            # Odd multiples, or else every entry that is 0 would be the same fact.
+            facts.append(2 * self._amount_terms(self.features(obs), multipliers) + multipliers[self.amount_columns])
+        if self.codes:
+            pieces = self._code_terms(obs, multipliers).split([math.prod(p.shape) for p in self.codes.values()], 1)
+            facts += map(_by_square, self.codes.values(), pieces, strict=True)
+        return torch.cat(facts, 1)
+
+    def _amount_terms(self, features: Tensor, multipliers: Tensor) -> Tensor:
+        cells = (features / self.widths).round()
+        # Named by the bits of its centre, a cell keeps some of its history when the bins change.
+        names = (cells * self.widths + 0.0).view(torch.int32) if self.moments else cells
+        return names.long() * multipliers[self.amount_columns]
+
+    def _code_terms(self, obs: Tensors, multipliers: Tensor) -> Tensor:
+        codes = torch.cat([obs[name].reshape(len(obs[name]), -1) for name in self.codes], 1)
+        return multipliers.take(codes + self.code_columns)
 
     def update(self, obs: Tensors) -> None:
         if self.moments and self.features:
@@ -76,6 +104,14 @@ class Binning(nn.Module):
             self.register_buffer(name, torch.tensor(columns, dtype=torch.int64), persistent=False)
         self.register_buffer("is_number", self.amount_columns >= num_pixels, persistent=False)
         return width
+
+
+def _by_square(part: Part, terms: Tensor) -> Tensor:
+    """Sums the [batch, entry] terms of a grid over its channels."""
+    if len(shape := part.shape) < 3:
+        return terms
+    axis = height_axis(shape) if part.axis is None else part.axis
+    return terms.unflatten(1, (math.prod(shape[:axis]), shape[axis] * shape[axis + 1], -1)).sum((1, 3))
 
 
 def reached_then_starts(obs: Tensors, next_obs: Tensors, first: Tensor) -> Tensors:

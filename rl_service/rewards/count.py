@@ -1,6 +1,6 @@
 """A count bonus: 1 / sqrt(1 + the visits so far to the cell that the next state falls in)."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import torch
 from pydantic import Field
@@ -26,11 +26,12 @@ class Counting(Bonus):
 
     settings: BinSettings
     single_frame = True
+    bins: ClassVar[int | None] = None
 
     multipliers: Tensor
 
     def setup(self) -> None:
-        self.binning = Binning(self.spaces.parts, self.settings.image_size, self.settings.bin_width)
+        self.binning = Binning(self.spaces.parts, self.settings.image_size, self.settings.bin_width, bins=self.bins)
         self.register_buffer("multipliers", draw_multipliers(self.binning.width))
 
     def update_statistics(self, batch: Transitions) -> None:
@@ -59,13 +60,13 @@ class Count(Counting):
         self.register_buffer("visits", torch.zeros(self.settings.table_size, dtype=torch.int32))
 
     def forward(self, batch: Transitions) -> Tensor:
-        return (self.visits[self.counter_of(batch.next_obs)] + 1.0).rsqrt()
+        return (self.visits[self.counter_of(batch)] + 1.0).rsqrt()
 
     def update_statistics(self, batch: Transitions) -> None:
         super().update_statistics(batch)
-        counters = self.counter_of(batch.next_obs)
+        counters = self.counter_of(batch)
         new_visits = torch.zeros_like(self.visits).index_add_(0, counters, torch.ones_like(counters, dtype=torch.int32))
         self.visits += sum_across_learners(new_visits)
 
-    def counter_of(self, obs: Tensors) -> Tensor:
-        return (self.cell_of(obs) >> 32) % self.settings.table_size
+    def counter_of(self, batch: Transitions) -> Tensor:
+        return (self.cell_of(batch.next_obs) >> 32) % self.settings.table_size

@@ -20,6 +20,7 @@ BUILT_IN = {
     "rnd": "rnd:RND",
     "count": "count:Count",
     "episodic_count": "episodic_count:EpisodicCount",
+    "fact_count": "fact_count:FactCount",
     "noveld": "noveld:NovelD",
     "e3b": "e3b:E3B",
     "re3": "re3:RE3",
