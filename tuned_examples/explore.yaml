@@ -20,5 +20,6 @@ variants:
         - {task: {}, e3b: {}}
         - {task: {}, icm: {}}
         - {task: {}, rnd: {}}
+        - {task: {}, fact_count: {}}
 figures:
   - {curves: [eval/task_return, exploration/states]}

@@ -20,6 +20,7 @@ variants:
         - {task: {}, e3b: {}}
         - {task: {}, icm: {}}
         - {task: {}, rnd: {}}
+        - {task: {}, fact_count: {}}
   noisy_maze: {env: {kwargs: {noise: 4}}, rewards: *bonuses}
   car_none: &car {env: {id: MountainCar-v0}, stop: {env_steps: 1.5e5}}
   car: {<<: *car, rewards: *bonuses}

@@ -47,12 +47,16 @@ variants:
     evaluation: {interval: 5e5}
     stop: {env_steps: 1e7}
     seeds: 3
+  # The one setting fails in the maze, so here is a second.
+  obstructed_maze_facts: {<<: *obstructed_maze, rewards: {task: {}, fact_count: {}}, algorithm: {entropy_coeff: 0.01}}
   n7_s4_none: {<<: [&none {rewards: {task: {}}, seeds: 1}, *n7_s4]}
   n10_s4_none: {<<: [*none, *n10_s4]}
   key_corridor_none: {<<: [*none, *key_corridor]}
   door_key_none: {<<: [*none, *door_key]}
-  # MiniGrid takes a third of a second to lay out twelve rooms, so this control has a smaller budget.
-  n12_s10_none: {<<: [*none, *n12_s10], stop: {env_steps: 3e5}}
+  # These two are slow, so they stop where the slowest seed with the bonus had solved the task.
+  n12_s10_none: {<<: [*none, *n12_s10], stop: {env_steps: 1.3e6}}
+  key_corridor_s6_none: {<<: [*none, *key_corridor_s6], stop: {env_steps: 1.4e7}}
+  obstructed_maze_none: {<<: [*none, *obstructed_maze], algorithm: {entropy_coeff: 0.01}}
 claims:
   - {metric: eval/success, variant: n7_s4, above: 0.9, seeds: 3}
   - {metric: eval/success, variant: n10_s4, above: 0.9, seeds: 3}
@@ -61,3 +65,4 @@ claims:
   - {metric: eval/success, variant: n12_s10, above: 0.9, seeds: 3}
   - {metric: eval/success, variant: key_corridor_s6, above: 0.9, seeds: 2}
   - {metric: eval/success, variant: obstructed_maze, above: 0.9, seeds: 2}
+  - {metric: eval/success, variant: obstructed_maze_facts, above: 0.9, seeds: 2}

@@ -19,6 +19,7 @@ variants:
         - {task: {}, e3b: {}}
         - {task: {}, icm: {}}
         - {task: {}, rnd: {}}
+        - {task: {}, fact_count: {}}
   hopper_none: &hopper {env: {id: Hopper-v5}, stop: {env_steps: 4e5}}
   # The noise that PPO starts with beside a bonus.
   hopper_wide_noise: {<<: *hopper, algorithm: {initial_log_std: 0}}
@@ -32,6 +33,7 @@ claims:
   - {metric: eval/task_return, variant: cartpole, where: {rewards: {task: {}, e3b: {}}}, above: cartpole_none, times: 0.9}
   - {metric: eval/task_return, variant: cartpole, where: {rewards: {task: {}, icm: {}}}, above: cartpole_none, times: 0.9}
   - {metric: eval/task_return, variant: cartpole, where: {rewards: {task: {}, rnd: {}}}, above: cartpole_none, times: 0.9}
+  - {metric: eval/task_return, variant: cartpole, where: {rewards: {task: {}, fact_count: {}}}, above: cartpole_none, times: 0.9}
   - {metric: eval/task_return, variant: hopper, where: {rewards: {task: {}, count: {}}}, above: hopper_none, times: 0.9}
   - {metric: eval/task_return, variant: hopper, where: {rewards: {task: {}, noveld: {}}}, above: hopper_none, times: 0.9}
   - {metric: eval/task_return, variant: hopper, where: {rewards: {task: {}, episodic_count: {}}}, above: hopper_none, times: 0.9}
@@ -40,3 +42,4 @@ claims:
   - {metric: eval/task_return, variant: hopper, where: {rewards: {task: {}, e3b: {}}}, above: hopper_none, times: 0.9}
   - {metric: eval/task_return, variant: hopper, where: {rewards: {task: {}, icm: {}}}, above: hopper_none, times: 0.9}
   - {metric: eval/task_return, variant: hopper, where: {rewards: {task: {}, rnd: {}}}, above: hopper_none, times: 0.9}
+  - {metric: eval/task_return, variant: hopper, where: {rewards: {task: {}, fact_count: {}}}, above: hopper_none, times: 0.9}
