@@ -49,7 +49,8 @@ _PPO = {
 _Q = {"train_batch_size": 32, "lr": 1e-4, "epsilon": 0.1, "num_steps_sampled_before_learning_starts": 512}
 _DQN = _Q | {"name": "dqn", "double_q": False, "tau": 1, "target_network_update_freq": 1000}
 _LANDER = {"hiddens": [256, 256], "updates_per_env_step": 1}
-_BFLOAT16 = {"bfloat16": {"precision": "bfloat16"}}
+# Where the default may be bfloat16.
+_FLOAT32 = {"float32": {"precision": "float32"}}
 
 WORKLOADS = {
     "dqn_lunarlander": Workload("LunarLander-v3", _DQN | _LANDER, 8, 15_360, 15_360),
@@ -67,6 +68,7 @@ WORKLOADS = {
         16_384,
         peers=("sample_factory",),
         env_options={"kwargs": {"size": 84}},
+        our_variants=_FLOAT32,
     ),
     "sac_cheetah": Workload(
         "HalfCheetah-v5",
@@ -75,7 +77,7 @@ WORKLOADS = {
         1,
         1664,
         1280,
-        our_variants=_BFLOAT16,
+        our_variants={"bfloat16": {"precision": "bfloat16"}},
     ),
     "dqn_atari": Workload(
         "ALE/Pong-v5",
@@ -85,7 +87,7 @@ WORKLOADS = {
         2048,
         peers=("sb3",),
         frame_stack=4,
-        our_variants=_BFLOAT16,
+        our_variants=_FLOAT32,
     ),
     "trpo_cheetah": Workload("HalfCheetah-v5", _PPO | {"name": "trpo", "lr": 1e-3}, 8, 81_920, 81_920, ("sb3",)),
     "ppo_lstm_cartpole": Workload(

@@ -10,6 +10,7 @@ from rl_service.networks.encoder import Convolutions
 from rl_service.networks.moments import RunningMoments
 from rl_service.networks.perceptron import Perceptron
 from rl_service.networks.vae import kl_from_unit_gaussian
+from tests.helpers import module_of, trained, trial_of
 
 
 @pytest.fixture(autouse=True)
@@ -86,3 +87,33 @@ def test_the_squashed_gaussian_equals_torchs():
     squashed = distributions.TransformedDistribution(normal, distributions.TanhTransform())
     torch.testing.assert_close(actions, (normal.mean + normal.stddev * noise).tanh())
     torch.testing.assert_close(log_probability[:, 0], squashed.log_prob(actions).sum(1))
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "keys", "has_it", "policy", "reward"),
+    [
+        ({"name": "ppo"}, "picture room", True, True, False),
+        ({"name": "ppo"}, "picture", False, False, False),
+        ({"name": "ppo"}, "picture speed", True, False, False),
+        ({"name": "sac"}, "speed", True, False, False),
+        ({"name": "trpo"}, "picture", True, False, False),
+        ({"name": "ppo", "precision": "float32"}, "picture", True, False, False),
+        ({"name": "sac", "precision": "bfloat16"}, "speed", False, True, True),
+    ],
+)
+def test_which_networks_run_in_bfloat16(monkeypatch, algorithm, keys, has_it, policy, reward):
+    monkeypatch.setattr("rl_service.algorithms.agent.HAS_BFLOAT16", has_it)
+    env = {"id": "toys.py:Mixed", "kwargs": {"continuous": True}, "observation_keys": keys.split()}
+    agent = module_of(trial_of(env, algorithm, {"rnd": {}}))
+    found = {
+        (name.startswith("rewards."), net.in_bfloat16)
+        for name, net in agent.named_modules()
+        if hasattr(net, "in_bfloat16")
+    }
+    assert found == {(False, policy), (True, reward)}
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_trial_logs_its_precision(ray_cluster, precision):
+    with trained(trial_of("toys.py:Toy", {"name": "ppo", "train_batch_size": 64, "precision": precision}), 1) as run:
+        assert run.take_metrics()["perf/bfloat16"] == (precision == "bfloat16")

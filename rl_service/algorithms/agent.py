@@ -1,6 +1,7 @@
 """An agent with networks. It builds their inputs and their encoder as the spec asks."""
 
 import copy
+from collections.abc import Collection
 from typing import Any
 
 from torch import Tensor, nn
@@ -11,7 +12,7 @@ from rl_service.envs.spaces import Part
 from rl_service.errors import SettingError
 from rl_service.networks.cells import CELLS
 from rl_service.networks.custom import CustomInputs, WithAddedInputs
-from rl_service.networks.encoder import Encoder, use_bfloat16
+from rl_service.networks.encoder import HAS_BFLOAT16, Encoder, use_bfloat16
 from rl_service.networks.inputs import Inputs, Tensors
 from rl_service.networks.recurrent import RecurrentEncoder
 from rl_service.rollout.agent import Agent
@@ -22,6 +23,12 @@ type AnyEncoder = Encoder | WithAddedInputs | RecurrentEncoder
 def frozen_copy[N: nn.Module](network: N) -> N:
     """For a target network."""
     return copy.deepcopy(network).requires_grad_(False)
+
+
+def _is_pixels(parts: Collection[Part]) -> bool:
+    """Whether they hold an image, and nothing finer than the bytes and categories that survive bfloat16."""
+    amounts = [part for part in parts if part.kind in ("image", "vector")]
+    return any(part.kind == "image" for part in amounts) and all(part.dtype.itemsize == 1 for part in amounts)
 
 
 class NetworkAgent[S: NetworkSettings](Agent[S]):
@@ -44,8 +51,14 @@ class NetworkAgent[S: NetworkSettings](Agent[S]):
         )
         self._encoders: list[AnyEncoder] = []
         self.build_networks()
-        if settings.precision == "bfloat16":
-            use_bfloat16(self)
+        if settings.precision == "auto":
+            self.in_bfloat16 = HAS_BFLOAT16 and settings.suits_bfloat16 and _is_pixels(self.parts.values())
+            # A reward's networks measure small errors, which rounding could swamp.
+            networks = [child for child in self.children() if child is not self.rewards]
+        else:
+            self.in_bfloat16, networks = settings.precision == "bfloat16", [self]
+        for network in networks if self.in_bfloat16 else ():
+            use_bfloat16(network)
 
     def build_networks(self) -> None:
         raise NotImplementedError

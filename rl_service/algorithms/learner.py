@@ -168,7 +168,7 @@ class ArrayLearner[S: AlgorithmSettings, A: Agent[Any], B: Batch](WithoutDDP, To
                     f"{name} became {value} by update {self.updates}: "
                     "the env gave a NaN or an infinity, or training diverged"
                 )
-        return metrics
+        return metrics | {"perf/bfloat16": float(self.agent.in_bfloat16)}
 
     def runner_state(self) -> RunnerState:
         return {COMPONENT_RL_MODULE: {DEFAULT_MODULE_ID: self.agent.get_state(inference_only=True)}}

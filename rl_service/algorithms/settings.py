@@ -58,6 +58,8 @@ class ControlSettings(AlgorithmSettings):
 
 
 class NetworkSettings(AlgorithmSettings):
+    suits_bfloat16: ClassVar[bool] = True
+
     lr: LearningRate = 3e-4
     """Adam's learning rate: a number, or a schedule of [env steps, value] points."""
     gamma: Share = 0.99
@@ -70,8 +72,8 @@ class NetworkSettings(AlgorithmSettings):
     """The greatest norm of the gradient. 0 leaves it unbounded."""
     normalize_observations: bool = False
     """Standardises vector inputs by their running mean and deviation. With `encoder`, the default is false."""
-    precision: Literal["float32", "bfloat16"] = "float32"
-    """`bfloat16` speeds up large layers and convolutions on processors that have it."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of large layers and convolutions. `auto` is `bfloat16` on images of bytes alone, if the processor has it."""
     encoder: Annotated[dict[str, Any] | None, BeforeValidator(resolve_encoder)] = None
     """Your own network for reading observations: `file.py:Name`, or a mapping with that `name` and its settings."""
     recurrent: Annotated[Literal["gru", "lstm"] | None, BeforeValidator(_lower_case)] = None
@@ -163,6 +165,9 @@ class PPOSettings(OnPolicySettings):
 
 class TRPOSettings(OnPolicySettings):
     """`lr`, `grad_clip`, `minibatch_size` and `num_epochs` train the critic."""
+
+    # Its line search compares policies that are very close.
+    suits_bfloat16 = False
 
     lr: LearningRate = 1e-3
     grad_clip: NonNegative = 0.0

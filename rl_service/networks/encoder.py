@@ -7,6 +7,7 @@ from torch.nn.functional import layer_norm
 from rl_service.networks.inputs import Inputs, Tensors
 from rl_service.networks.perceptron import Perceptron
 
+HAS_BFLOAT16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 _LARGE_IMAGE_SIDE = 64
 # Filters, kernel, stride and padding: DQN's stack for large images, and ICM's for small ones.
 _LARGE_STACK = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)]

@@ -148,7 +148,10 @@ class ArrayConfig(AlgorithmConfig):
     def get_default_rl_module_spec(self) -> RLModuleSpec:
         spaces = spaces_after_connectors(self) if has_connector(self) else self.env_spaces
         with self._checking():
-            return self.learner_class.Agent.spec(self.settings, resolve_rewards(self.rewards), spaces)
+            settings = self.settings
+            if self.num_gpus_per_learner and getattr(settings, "precision", None) == "auto":
+                settings = settings.model_copy(update={"precision": "float32"})
+            return self.learner_class.Agent.spec(settings, resolve_rewards(self.rewards), spaces)
 
     def _setting_names(self) -> list[str]:
         with self._checking():

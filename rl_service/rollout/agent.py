@@ -43,6 +43,7 @@ class Agent[S](TorchRLModule):
     """Prefixes of the weights that only value states, which a trial may leave out when it starts from another."""
     keeps_log_prob: ClassVar[bool] = False
     """Whether fragments get a `log_prob` column, from `log_probability`."""
+    in_bfloat16 = False
 
     @classmethod
     def spec(cls, settings: S, rewards: RewardSections, spaces: Spaces) -> RLModuleSpec:

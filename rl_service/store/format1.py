@@ -85,6 +85,9 @@ def _entries_with_todays_defaults(stored: TrialSettings, trial: Trial) -> Recipe
     if "algorithm.normalize_values" not in today:
         # Today's recipe has a behaviour entry for it.
         entries.pop("algorithm.normalize_values", None)
+    if entries.get(entry := "algorithm.precision") == "'float32'" and entry not in today:
+        # It is one of the precisions that `auto` stands for.
+        del entries[entry]
     if entries.get(entry := "algorithm.initial_log_std") == "0.0" and entry not in today:
         del entries[entry]
         algorithm: Any = stored.algorithm
