@@ -56,6 +56,8 @@ def test_a_sweep_outlasts_a_partition_a_dead_worker_and_an_outage_of_mlflow(lab)
     cut_off.unplug()
     time.sleep(30)
     cut_off.plug_in()
+    # Ray sometimes gives a node up after so long. Its host then joins anew, as a service manager would have it.
+    site.join(cut_off)
     both_go_on()
 
     site.mlflow.unplug()
