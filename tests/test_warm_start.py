@@ -58,6 +58,21 @@ def test_critics_can_start_afresh(ray_cluster, tmp_path):
     assert changed == {"critic", "target"}
 
 
+@pytest.mark.parametrize(
+    ("name", "setting", "weight", "value"),
+    [
+        ("ppo", {"initial_log_std": -2}, "distribution.log_std", -2),
+        ("sac", {"initial_alpha": 0.5}, "log_alpha", -0.6931),
+    ],
+)
+def test_initial_noise_that_is_set_replaces_the_sources(ray_cluster, tmp_path, name, setting, weight, value):
+    spec = spec_of(name, {"task": {}}, "toys.py:Matching")
+    old = Snapshots(train(tmp_path, **spec)).load()[1]
+    new = first_weights(tmp_path, spec | {"algorithm": spec["algorithm"] | setting, "start_from": {"spec": "spec"}})
+    assert {key for key in old if not torch.equal(old[key], new[key]) and "mixer" not in key} == {weight}
+    assert new[weight].mean().item() == pytest.approx(value, abs=1e-4)
+
+
 def test_a_critic_is_not_carried_into_other_units(ray_cluster, tmp_path):
     raw = spec_of("ppo", {"task": {}})
     raw["algorithm"] |= {"normalize_values": False}

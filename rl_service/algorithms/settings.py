@@ -41,6 +41,10 @@ class AlgorithmSettings(Settings):
         """The settings and the env steps with which a few updates are reached quickly."""
         return {}, 16 * num_envs
 
+    def initialised_weights(self) -> tuple[str, ...]:
+        """How the names end of those weights whose first values these settings give. `start_from` leaves them be."""
+        return ()
+
     def check(self, spaces: Spaces, resources: Resources) -> None:
         layout = spaces.action_layout
         if layout.num_amounts and "continuous" not in self.takes_actions:
@@ -145,6 +149,9 @@ class OnPolicySettings(NetworkSettings):
 
     def default_log_std(self, rewards: dict[str, Any]) -> float:
         return 0.0
+
+    def initialised_weights(self) -> tuple[str, ...]:
+        return () if self.initial_log_std is None else (".log_std",)
 
     def revisions(self, rewards: dict[str, Any]) -> list[str]:
         return super().revisions(rewards) + ["the critic predicts standardised returns"] * self.normalize_values
@@ -292,6 +299,9 @@ class SACSettings(ReplaySettings):
     """Whether the temperature moves so as to reach `target_entropy`, or stays fixed."""
     target_entropy: Number | None = None
     """By default, minus the number of action dimensions."""
+
+    def initialised_weights(self) -> tuple[str, ...]:
+        return ("log_alpha",) if self.tune_alpha and "initial_alpha" in self.as_data(exclude_defaults=True) else ()
 
     def check(self, spaces: Spaces, resources: Resources) -> None:
         super().check(spaces, resources)

@@ -119,7 +119,7 @@ def carried_weights(source: Trial, trial: Trial) -> list[str]:
         raise InputError(
             f"the networks differ at '{wrong[0]}'. Give both the same algorithm, hiddens and normalisation."
         )
-    return list(new)
+    return [name for name in new if not name.endswith(trial.settings.algorithm.initialised_weights())]
 
 
 def _describe_spaces(trial: Trial) -> str:
