@@ -76,6 +76,12 @@ class Progress:
             line.printed = time.monotonic()
             self.say("  ".join(filter(None, line.cells())))
 
+    def retry(self, job: Job, step: int, cause: str) -> None:
+        """Its pace is measured anew, since it may wait for long and then go back to a checkpoint."""
+        if line := self.lines.get(str(job.folder.root)):
+            line.first = None
+        self.say(f"{job.label} tries again from step {step:,}, after: {cause:.200}")
+
     def stopping(self) -> None:
         """Said at once, because `ray job stop` or Kubernetes may not wait for the summary."""
         if not self.is_stopping:

@@ -121,7 +121,7 @@ class _Retries(_Hook, tune.Callback):
             self.resumed_from[trial.trial_id] = Checkpoints(job.folder).latest_step()
         if (step := self.resumed_from.get(trial.trial_id, 0)) > before:
             trial.max_failures = trial.num_failures + _RETRIES_PER_CHECKPOINT
-        self.driver.progress.say(f"{job.label} tries again from step {step:,}, after: {_cause(trial):.200}")
+        self.driver.progress.retry(job, step, _cause(trial))
 
 
 def _cause(trial: Any) -> str:
