@@ -1,11 +1,11 @@
 """Ends a call to an env that hangs. A thread looks at the main thread's stack, so stepping itself pays nothing."""
 
+import atexit
 import faulthandler
 import os
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -29,6 +29,7 @@ class _Watchdog:
         self.limit_s = 0.0
         self.last_words: Callable[[str], None] | None = None
         self._message = ""
+        self._is_exiting = threading.Event()
 
     def watch(self, limit_s: float) -> None:
         """From now on, a call to any env in the main thread may take this long."""
@@ -36,8 +37,15 @@ class _Watchdog:
             return
         if not self.limit_s:
             signal.signal(_SIGNAL, self._interrupt)
-            threading.Thread(target=self._look, name="env-watchdog", daemon=True).start()
+            thread = threading.Thread(target=self._look, name="env-watchdog", daemon=True)
+            thread.start()
+            atexit.register(self._end, thread)
         self.limit_s = limit_s
+
+    def _end(self, thread: threading.Thread) -> None:
+        """The thread holds the last env that it saw, which would otherwise never be freed."""
+        self._is_exiting.set()
+        thread.join()
 
     def _interrupt(self, number: int, frame: FrameType | None) -> None:
         message, self._message = self._message, ""
@@ -48,8 +56,7 @@ class _Watchdog:
         main, call, waited_s = threading.main_thread().ident or 0, None, 0.0
         # Only Ray's workers may be ended: they are ours, and Ray reports their loss.
         is_worker = "RAY_RAYLET_PID" in os.environ
-        while True:
-            time.sleep(_LOOK_INTERVAL_S)
+        while not self._is_exiting.wait(_LOOK_INTERVAL_S):
             if is_worker:
                 # Native code that keeps the GIL would stop this thread too.
                 faulthandler.dump_traceback_later(max(self.limit_s, 60) + _GRACE_S, exit=True, file=2)
