@@ -15,7 +15,6 @@ algorithm:
   normalize_advantages: false
   entropy_coeff: 2e-4
   vf_loss_coeff: 0.05
-  precision: bfloat16
   normalize_values: false
 resources: {num_envs_per_env_runner: 8}
 evaluation: {episodes: 24, explore: true, interval: 1e6}

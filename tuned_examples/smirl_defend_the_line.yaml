@@ -11,7 +11,6 @@ algorithm:
   minibatch_size: 128
   num_epochs: 3
   entropy_coeff: 0.01
-  precision: bfloat16
   normalize_values: false
 rewards:
   smirl: &smirl {prior_variance: 0.01, min_variance: 0.002, image_size: [10, 13]}
