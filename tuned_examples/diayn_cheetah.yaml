@@ -18,7 +18,7 @@ rewards:
 resources: {num_envs_per_env_runner: 256}
 evaluation: {episodes: 20, interval: 1e5}
 stop: {env_steps: 1e6}
-seeds: 3
+seeds: 5
 variants:
   cheetah: {}
 claims:
