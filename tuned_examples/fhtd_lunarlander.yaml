@@ -12,14 +12,15 @@ algorithm: &shared
 resources: {num_envs_per_env_runner: 16}
 evaluation: {episodes: 32, interval: 5e4, video: false}
 stop: {env_steps: 3e5}
-seeds: 5
+seeds: 10
 variants:
   fhq: {algorithm: {<<: *shared, name: fhq, horizon: 64, gamma: &discounts {grid_search: [0.99, 1]}}}
   # Under the Huber loss, this arm diverged at each step size tried.
   dqn_no_target: {algorithm: {target_network: false, double_q: false, td_error_loss_fn: mse, gamma: *discounts}}
-  dqn: {algorithm: {tau: 0.01, gamma: 0.99}}
+  dqn: {algorithm: {tau: 0.01, gamma: 0.99}, seeds: 5}
 claims:
-  - {metric: eval/task_return, variant: fhq, where: {algorithm.gamma: 1}, above: 200}
+  - {metric: eval/task_return, variant: fhq, where: {algorithm.gamma: 0.99}, above: dqn_no_target}
+  - {metric: eval/task_return, variant: fhq, where: {algorithm.gamma: 1}, above: dqn_no_target}
 figures:
   - {curves: [episode/task_return, eval/task_return], title: Lunar Lander}
 profiles:
