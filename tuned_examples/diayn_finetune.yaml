@@ -10,6 +10,7 @@ algorithm:
   train_batch_size: 4096
   minibatch_size: 512
   num_epochs: 8
+  # The skills end with little noise, so this gives it back.
   initial_log_std: -0.5
   normalize_values: false
 rewards:
@@ -18,13 +19,13 @@ rewards:
 resources: {num_envs_per_env_runner: 64}
 evaluation: {episodes: 10, interval: 5e4, video: false}
 stop: {env_steps: 4e5}
-seeds: 3
+seeds: 5
 variants:
-  # Half of the control's steps.
-  cheetah_pretrained: {start_from: {spec: diayn_cheetah, variant: cheetah}, stop: {env_steps: 2e5}}
-  cheetah_scratch: {}
+  cheetah_pretrained: {start_from: {spec: diayn_cheetah, variant: cheetah}}
+  cheetah_scratch: {algorithm: {normalize_values: true}}
 claims:
   - {metric: eval/task_return, variant: cheetah_pretrained, above: cheetah_scratch, by_env_steps: 1.1e5}
+  - {metric: eval/task_return, variant: cheetah_pretrained, above: cheetah_scratch, by_env_steps: 2.1e5}
   - {metric: eval/task_return, variant: cheetah_pretrained, above: cheetah_scratch}
 figures:
   - {curves: [eval/task_return], title: Pre-training not counted}
@@ -40,7 +41,7 @@ profiles:
     stop: {env_steps: 1e6}
     seeds: 5
     variants:
-      cheetah_pretrained: {stop: {env_steps: 1e6}}
+      cheetah_scratch: {algorithm: {normalize_values: null}}
       hopper_pretrained: {env: {id: Hopper-v5}, start_from: {spec: diayn_cheetah, variant: hopper}}
       hopper_scratch: {env: {id: Hopper-v5}}
       ant_pretrained: {env: {id: Ant-v5}, start_from: {spec: diayn_cheetah, variant: ant}}

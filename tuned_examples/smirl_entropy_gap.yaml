@@ -12,14 +12,13 @@ algorithm:
   minibatch_size: 128
   num_epochs: 3
   entropy_coeff: 0.01
-  precision: bfloat16
   normalize_values: false
 rewards:
   smirl: &density {prior_variance: 0.01, min_variance: 0.002, image_size: [10, 13]}
 resources: {num_envs_per_env_runner: 16}
 evaluation: {episodes: 16, explore: true, interval: 1e6, video: false}
 stop: {env_steps: 1e5}
-seeds: 2
+seeds: 3
 variants:
   take_cover_smirl: {}
   take_cover_rnd: &rnd {rewards: {rnd: {batch_share: 0.25}, smirl: {<<: *density, weight: 0, observe: false}}}
@@ -30,6 +29,26 @@ variants:
   assault_smirl: {env: &assault {id: rl_service/Atari-v0, kwargs: {game: assault, size: [24, 32]}, frame_stack: 4}}
   assault_rnd: {<<: *rnd, env: *assault}
   assault_random: {<<: *random, env: *assault}
+  space_invaders_smirl:
+    env: &space_invaders {id: rl_service/Atari-v0, kwargs: {game: space_invaders, size: [24, 32]}, frame_stack: 4}
+  space_invaders_rnd: {<<: *rnd, env: *space_invaders}
+  space_invaders_random: {<<: *random, env: *space_invaders}
+  carnival_smirl:
+    env: &carnival {id: rl_service/Atari-v0, kwargs: {game: carnival, size: [24, 32]}, frame_stack: 4}
+  carnival_rnd: {<<: *rnd, env: *carnival}
+  carnival_random: {<<: *random, env: *carnival}
+  riverraid_smirl:
+    env: &riverraid {id: rl_service/Atari-v0, kwargs: {game: riverraid, size: [24, 32]}, frame_stack: 4}
+  riverraid_rnd: {<<: *rnd, env: *riverraid}
+  riverraid_random: {<<: *random, env: *riverraid}
+  gravitar_smirl:
+    env: &gravitar {id: rl_service/Atari-v0, kwargs: {game: gravitar, size: [24, 32]}, frame_stack: 4}
+  gravitar_rnd: {<<: *rnd, env: *gravitar}
+  gravitar_random: {<<: *random, env: *gravitar}
+  berzerk_smirl:
+    env: &berzerk {id: rl_service/Atari-v0, kwargs: {game: berzerk, size: [24, 32]}, frame_stack: 4}
+  berzerk_rnd: {<<: *rnd, env: *berzerk}
+  berzerk_random: {<<: *random, env: *berzerk}
   tetris_smirl: &tetris
     env: {id: rl_service/Tetris-v0}
     algorithm:
@@ -38,27 +57,36 @@ variants:
     rewards: {smirl: {density: bernoulli}}
     evaluation: {episodes: 100, explore: false}
     stop: {env_steps: 2e5}
-    seeds: 3
   tetris_rnd:
     <<: *tetris
     rewards: {rnd: {feature_size: 32, hiddens: [64, 64]}, smirl: {density: bernoulli, weight: 0, observe: false}}
   tetris_random: {<<: [*random, *tetris]}
+# The paper's signs, wherever its error bars leave out zero. A higher log-density is a lower entropy.
 claims:
   - {metric: eval/reward/smirl, variant: tetris_smirl, above: tetris_random}
   - {metric: eval/reward/smirl, variant: take_cover_smirl, above: take_cover_random}
   - {metric: eval/reward/smirl, variant: defend_the_line_smirl, above: defend_the_line_random}
   - {metric: eval/reward/smirl, variant: assault_smirl, above: assault_random}
+  - {metric: eval/reward/smirl, variant: space_invaders_smirl, above: space_invaders_random}
+  - {metric: eval/reward/smirl, variant: carnival_smirl, above: carnival_random}
+  - {metric: eval/reward/smirl, variant: gravitar_smirl, above: gravitar_random}
+  - {metric: eval/reward/smirl, variant: riverraid_smirl, below: riverraid_random}
+  - {metric: eval/reward/smirl, variant: take_cover_rnd, above: take_cover_random}
+  - {metric: eval/reward/smirl, variant: riverraid_rnd, above: riverraid_random}
+  - {metric: eval/reward/smirl, variant: assault_rnd, below: assault_random}
+  - {metric: eval/reward/smirl, variant: carnival_rnd, below: carnival_random}
+  - {metric: eval/reward/smirl, variant: gravitar_rnd, below: gravitar_random}
+  - {metric: eval/reward/smirl, variant: berzerk_rnd, below: berzerk_random}
 figures:
   - table: eval/reward/smirl
-    rows: [tetris, take_cover, defend_the_line, assault]
-    columns: &gaps
+    rows: [tetris, take_cover, defend_the_line, assault, space_invaders, carnival, riverraid, gravitar, berzerk]
+    columns:
       RND: {random: 1, rnd: -1}
       SMiRL: {random: 1, smirl: -1}
       Sum: {random: 2, rnd: -1, smirl: -1}
 profiles:
   paper:
     env: &full_size {kwargs: {size: [48, 64]}}
-    seeds: 3
     stop: {env_steps: 3e6}
     variants:
       tetris_smirl: &longer {stop: {env_steps: 3e6}}
@@ -69,22 +97,18 @@ profiles:
       assault_smirl: {env: *full_size}
       assault_rnd: {env: *full_size}
       assault_random: {env: *full_size}
-      space_invaders_smirl: {env: &space_invaders {id: rl_service/Atari-v0, kwargs: {game: space_invaders}, frame_stack: 4}}
-      space_invaders_rnd: {<<: *rnd, env: *space_invaders}
-      space_invaders_random: {<<: *random, env: *space_invaders}
-      carnival_smirl: {env: &carnival {id: rl_service/Atari-v0, kwargs: {game: carnival}, frame_stack: 4}}
-      carnival_rnd: {<<: *rnd, env: *carnival}
-      carnival_random: {<<: *random, env: *carnival}
-      riverraid_smirl: {env: &riverraid {id: rl_service/Atari-v0, kwargs: {game: riverraid}, frame_stack: 4}}
-      riverraid_rnd: {<<: *rnd, env: *riverraid}
-      riverraid_random: {<<: *random, env: *riverraid}
-      gravitar_smirl: {env: &gravitar {id: rl_service/Atari-v0, kwargs: {game: gravitar}, frame_stack: 4}}
-      gravitar_rnd: {<<: *rnd, env: *gravitar}
-      gravitar_random: {<<: *random, env: *gravitar}
-      berzerk_smirl: {env: &berzerk {id: rl_service/Atari-v0, kwargs: {game: berzerk}, frame_stack: 4}}
-      berzerk_rnd: {<<: *rnd, env: *berzerk}
-      berzerk_random: {<<: *random, env: *berzerk}
-    figures:
-      - table: eval/reward/smirl
-        rows: [tetris, take_cover, defend_the_line, assault, space_invaders, carnival, riverraid, gravitar, berzerk]
-        columns: *gaps
+      space_invaders_smirl: {env: *full_size}
+      space_invaders_rnd: {env: *full_size}
+      space_invaders_random: {env: *full_size}
+      carnival_smirl: {env: *full_size}
+      carnival_rnd: {env: *full_size}
+      carnival_random: {env: *full_size}
+      riverraid_smirl: {env: *full_size}
+      riverraid_rnd: {env: *full_size}
+      riverraid_random: {env: *full_size}
+      gravitar_smirl: {env: *full_size}
+      gravitar_rnd: {env: *full_size}
+      gravitar_random: {env: *full_size}
+      berzerk_smirl: {env: *full_size}
+      berzerk_rnd: {env: *full_size}
+      berzerk_random: {env: *full_size}
