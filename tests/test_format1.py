@@ -2,6 +2,7 @@
 
 data/format1.tar.xz holds five specs, the output folder that commit 3491ec8 made of them, and the returns that it
 gave for `evaluate(episodes=4, seed=1)`. The folder was written at /results. Never make it anew with later code.
+data/format1_warm.tar.xz holds that commit's trials of continuous PPO with `start_from`.
 """
 
 import json
@@ -85,3 +86,22 @@ def test_they_go_on_training_in_their_own_folders(returns, ray_cluster):
         assert (run.info.status, run.info.lifecycle_stage) == ("FINISHED", "active")
         assert sorted(point.step for point in history) == [row["env_steps"] for row in before.rows()]
         assert f"env_steps: {budget}" in Path(f"rl_results/mlflow_artifacts/{run_id}/artifacts/spec.yaml").read_text()
+
+
+@pytest.mark.parametrize("variant", ["plain", "narrow"])
+def test_a_warm_start_goes_on_once_it_leaves_the_noise_to_its_source(tmp_path, monkeypatch, cli, ray_cluster, variant):
+    monkeypatch.chdir(tmp_path)
+    with tarfile.open(ARCHIVE.with_name("format1_warm.tar.xz")) as archive:
+        archive.extractall(tmp_path)
+    assert cli("report", "warm.yaml").stdout.count("-140.2") == 4
+
+    source, warm = Path("source.yaml"), Path("warm.yaml")
+    source.write_text(source.read_text().replace("name: ppo", "name: ppo, normalize_values: false, initial_log_std: 0"))
+    upgraded = warm.read_text().replace("name: ppo", "name: ppo, normalize_values: false")
+    warm.write_text(upgraded.replace("initial_log_std: -1", ""))
+    [before] = tmp_path.glob(f"rl_results/warm/{variant}-*")
+    rows = TrialFolder(Location.of(str(before))).rows()
+    trials = rl_service.tune("warm.yaml", set=["stop.env_steps=512"], variants=[variant], num_cpus=1)
+    assert (list(trials["folder"]), list(trials["state"])) == ([str(before)], ["finished"])
+    after = TrialFolder(Location.of(str(before))).rows()
+    assert after[: len(rows)] == rows and after[-1]["env_steps"] == 512

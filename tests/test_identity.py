@@ -203,7 +203,9 @@ def test_the_report_says_what_was_set_aside(tmp_path):
     assert "2 earlier trials of default, because algorithm.lr has changed from the default to 0.5." in text
 
 
-@pytest.mark.parametrize(("name", "value"), [("version", 99), ("revisions", lambda self, rewards: ["new death"])])
+@pytest.mark.parametrize(
+    ("name", "value"), [("version", 99), ("revisions", lambda self, rewards, is_warm: ["new death"])]
+)
 def test_trials_of_an_earlier_behaviour_are_shown_until_there_are_new_ones(tmp_path, monkeypatch, name, value):
     Recorded(tmp_path, seeds=2).finals("default", [1, 3])
     monkeypatch.setattr(PPOSettings, name, value, raising=False)

@@ -63,6 +63,7 @@ def test_critics_can_start_afresh(ray_cluster, tmp_path):
     [
         ("ppo", {"initial_log_std": -2}, "distribution.log_std", -2),
         ("sac", {"initial_alpha": 0.5}, "log_alpha", -0.6931),
+        ("sac", {"initial_alpha": 1}, "log_alpha", 0),
     ],
 )
 def test_initial_noise_that_is_set_replaces_the_sources(ray_cluster, tmp_path, name, setting, weight, value):

@@ -64,7 +64,7 @@ class SACAgent(NetworkAgent[SACSettings]):
         self.actor = Perceptron([encoder.width, *settings.hiddens, 2 * self.actions.width], settings.activation)
         self.critic = TwinCritics(encoder, self.actions.width, settings)
         self.target = frozen_copy(self.critic)
-        log_alpha = torch.tensor(math.log(settings.initial_alpha))
+        log_alpha = torch.tensor(math.log(settings.initial_alpha or 1))
         if settings.tune_alpha:
             self.log_alpha: Tensor = nn.Parameter(log_alpha)
         else:

@@ -45,6 +45,12 @@ class AlgorithmSettings(Settings):
         """How the names end of those weights whose first values these settings give. `start_from` leaves them be."""
         return ()
 
+    def revisions(self, rewards: dict[str, Any], is_warm: bool) -> list[str]:
+        """Behaviour versions that only some settings are touched by. `is_warm` means that there is a `start_from`."""
+        return (
+            ["the initial noise that is set counts with start_from"] if is_warm and self.initialised_weights() else []
+        )
+
     def check(self, spaces: Spaces, resources: Resources) -> None:
         layout = spaces.action_layout
         if layout.num_amounts and "continuous" not in self.takes_actions:
@@ -104,9 +110,9 @@ class NetworkSettings(AlgorithmSettings):
     def sequence_length(self) -> int:
         return self.max_seq_len if self.recurrent else 1
 
-    def revisions(self, rewards: dict[str, Any]) -> list[str]:
-        """Behaviour versions that only some settings are touched by."""
-        return ["skills are not standardised"] if self.normalize_observations and "diayn" in rewards else []
+    def revisions(self, rewards: dict[str, Any], is_warm: bool) -> list[str]:
+        sees_skills = self.normalize_observations and "diayn" in rewards
+        return super().revisions(rewards, is_warm) + ["skills are not standardised"] * sees_skills
 
 
 class OnPolicySettings(NetworkSettings):
@@ -153,8 +159,9 @@ class OnPolicySettings(NetworkSettings):
     def initialised_weights(self) -> tuple[str, ...]:
         return () if self.initial_log_std is None else (".log_std",)
 
-    def revisions(self, rewards: dict[str, Any]) -> list[str]:
-        return super().revisions(rewards) + ["the critic predicts standardised returns"] * self.normalize_values
+    def revisions(self, rewards: dict[str, Any], is_warm: bool) -> list[str]:
+        critic = ["the critic predicts standardised returns"] * self.normalize_values
+        return super().revisions(rewards, is_warm) + critic
 
 
 class PPOSettings(OnPolicySettings):
@@ -293,15 +300,15 @@ class SACSettings(ReplaySettings):
     train_batch_size: Count = 256
     updates_per_env_step: Annotated[Positive, Field(le=1000)] = 1.0
     grad_clip: NonNegative = 0.0
-    initial_alpha: Positive = 1.0
-    """The temperature, which weighs entropy against reward."""
+    initial_alpha: Positive | None = None
+    """The temperature, which weighs entropy against reward. By default 1, or the tuned one of `start_from`."""
     tune_alpha: bool = True
     """Whether the temperature moves so as to reach `target_entropy`, or stays fixed."""
     target_entropy: Number | None = None
     """By default, minus the number of action dimensions."""
 
     def initialised_weights(self) -> tuple[str, ...]:
-        return ("log_alpha",) if self.tune_alpha and "initial_alpha" in self.as_data(exclude_defaults=True) else ()
+        return ("log_alpha",) if self.tune_alpha and self.initial_alpha else ()
 
     def check(self, spaces: Spaces, resources: Resources) -> None:
         super().check(spaces, resources)

@@ -109,10 +109,8 @@ def _behaviours(settings: TrialSettings) -> Recipe:
     versions = {"the env": behaviour_version(settings.env.id), "the algorithm": settings.algorithm.version}
     versions |= {name: reward_class(name).version for name in settings.rewards}
     entries = {f"behaviour version of {name}": str(version) for name, version in versions.items() if version != 1}
-    if settings.start_from and settings.algorithm.initialised_weights():
-        entries["behaviour 'the initial noise that is set counts with start_from'"] = "present"
-    revisions = getattr(settings.algorithm, "revisions", None)
-    return entries | {f"behaviour '{name}'": "present" for name in (revisions(settings.rewards) if revisions else [])}
+    revisions = settings.algorithm.revisions(settings.rewards, is_warm=bool(settings.start_from))
+    return entries | {f"behaviour '{name}'": "present" for name in revisions}
 
 
 def _flatten(prefix: str, values: dict[Any, Any]) -> Iterator[tuple[str, str]]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from rl_service.errors import InputError
-from rl_service.spec.recipe import differing, is_behaviour
+from rl_service.spec.recipe import Recipe, differing, is_behaviour
 from rl_service.spec.trial import Experiment, Trial
 from rl_service.store.folder import TrialFolder
 from rl_service.store.output import Shelf
@@ -108,9 +108,9 @@ def with_earlier_behaviour(shelf: Shelf, experiment: Experiment) -> tuple[Experi
         ]
         for stored, trial in sorted(candidates, key=lambda pair: -pair[0].record["created"]):
             recipe = stored.recipe_beside(trial)
-            if _differs_only_by_machine(recipe, trial) and shelf.trials_like(trial.with_recipe(recipe)):
+            if _differs_only_by_machine(recipe, trial) and shelf.trials_like(_as_then(shelf, trial, recipe)):
                 notes[_listed(stored.changes(trial))].append(trial.arm)
-                trials[:] = [each.with_recipe(recipe) for each in trials]
+                trials[:] = [_as_then(shelf, each, recipe) for each in trials]
                 break
     lines = [
         f"The results of {_listed(names, ', ')} come from an earlier version or another installation: {changes}. "
@@ -120,7 +120,17 @@ def with_earlier_behaviour(shelf: Shelf, experiment: Experiment) -> tuple[Experi
     return replace(experiment, trials=[trial for trials in arms.values() for trial in trials]), lines
 
 
-def _differs_only_by_machine(recipe: dict[str, str], trial: Trial) -> bool:
+def _as_then(shelf: Shelf, trial: Trial, recipe: Recipe) -> Trial:
+    """A trial of format 1 does not say which defaults its source had, so the source's own folder is asked."""
+    earlier, source = trial.with_recipe(recipe), trial.source
+    if source and earlier.source and not shelf.trials_like(earlier.source):
+        for stored in reversed(shelf.of_variant_and_seed(source)):
+            if stored.record["format"] == 1 and _differs_only_by_machine(own := stored.recipe_beside(source), source):
+                return replace(earlier, source=_as_then(shelf, source, own))
+    return earlier
+
+
+def _differs_only_by_machine(recipe: Recipe, trial: Trial) -> bool:
     """In rl-service's own behaviour, or in the user's packages that this machine lacks."""
     lacks = any(entry.startswith("missing ") for entry in trial.recipe)
     return all(
