@@ -67,6 +67,14 @@ def test_a_checkpoint_restores_everything(config_of, build, tmp_path, algorithm)
     assert (result["training_iteration"], result[STEPS]) == (3, 3 * steps[0])
 
 
+@pytest.mark.parametrize(("name", "setting"), [("ppo", "initial_log_std"), ("sac", "target_entropy")])
+def test_a_setting_of_minus_one_is_not_taken_for_a_deprecated_one(config_of, build, tmp_path, name, setting):
+    original = build(config_of("Pendulum-v1", QUICK[name] | {setting: -1}))
+    restored = Algorithm.from_checkpoint(original.save(str(tmp_path / "saved")).checkpoint)
+    restored.stop()
+    assert getattr(original.config.settings, setting) == getattr(restored.config.settings, setting) == -1
+
+
 def test_builder_methods_change_what_runs(config_of, build):
     config = config_of("toys.py:Quitting").training(lr=0, hiddens=[7], train_batch_size_per_learner=90, grad_clip=None)
     config.env_runners(num_envs_per_env_runner=3).environment(env_config={"pay": 2.0}, max_episode_steps=1)

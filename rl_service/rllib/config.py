@@ -85,6 +85,11 @@ class ArrayConfig(AlgorithmConfig):
             value = 0.0 if self.grad_clip is not None else None
         super().__setattr__(name, value)
 
+    def get_state(self) -> dict[str, Any]:
+        """RLlib leaves out every value of -1, with which it marks its own deprecated settings."""
+        dropped = {name: value for name, value in vars(self).items() if isinstance(value, float | int) and value == -1}
+        return super().get_state() | dropped
+
     def training(self, **changes: Any) -> Self:
         """Takes every setting of the spec's `algorithm` section, and `rewards` as a spec writes them."""
         ours = [*self._setting_names(), "rewards"]
