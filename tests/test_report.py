@@ -131,6 +131,11 @@ def test_a_trial_of_many_runs_brings_its_own_standard_error(tmp_path):
         ({"above": "theirs", "times": 2.5}, "holds"),
         ({"above": "theirs", "times": 2.6}, "fails"),
         ({"below": "theirs"}, "fails"),
+        # The differences are 3 ± 2.3, 1 ± 4.1 and -1 ± 6.6.
+        ({"above": "theirs", "beyond_noise": True}, "holds"),
+        ({"above": "theirs", "times": 2, "beyond_noise": True}, "fails"),
+        ({"below": "theirs", "times": 3, "beyond_noise": True}, "fails"),
+        ({"variant": "theirs", "below": "ours", "beyond_noise": True}, "holds"),
         ({"below": 0, "by_env_steps": 99}, "holds"),
         ({"below": 0, "by_env_steps": 49}, "no data"),
     ],
@@ -138,6 +143,18 @@ def test_a_trial_of_many_runs_brings_its_own_standard_error(tmp_path):
 def test_claims(tmp_path, claim, outcome):
     recorded = Recorded(tmp_path, claims=[{"metric": METRIC, "variant": "ours"} | claim], **TWO_ARMS)
     assert verdict_of(recorded.finals("ours", [4, 5, 6]).finals("theirs", [1, 2, 3])).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("claim", "outcome"), [({"times": 5}, "holds"), ({"times": 6}, "fails"), ({"beyond_noise": True}, "no data")]
+)
+def test_a_claim_compares_two_metrics_of_one_seed(tmp_path, claim, outcome):
+    claim = claim | {"metric": "a/cells", "variant": "ours", "above": "theirs", "other_metric": "b/cells"}
+    recorded = Recorded(tmp_path, claims=[claim], **TWO_ARMS | {"seeds": 1})
+    recorded.log("ours/seed=0", {100: {METRIC: 0, "a/cells": 20}})
+    recorded.log("theirs/seed=0", {100: {METRIC: 0, "b/cells": 4}})
+    verdict = verdict_of(recorded)
+    assert verdict.outcome == outcome and "theirs's b/cells" in verdict.statement
 
 
 def test_a_claim_between_variants_shows_the_welch_interval(tmp_path):

@@ -38,11 +38,13 @@ def _judge(claim: Claim, results: Results) -> Verdict:
     variant = claim.variant or next(iter(results.variants))
     statement = _state(claim, variant)
     try:
-        results.require(claim.metric)
+        for metric in claim.metrics:
+            results.require(metric)
         arm = _pick_arm(claim, results.variants[variant], is_subject=True)
-        own = _measure(claim, arm)
+        own = _measure(claim, arm, claim.metric)
         names = [bound for bound in (claim.above, claim.below) if isinstance(bound, str)]
-        others = {name: _measure(claim, _pick_arm(claim, results.variants[name], is_subject=False)) for name in names}
+        other_arms = {name: _pick_arm(claim, results.variants[name], is_subject=False) for name in names}
+        others = {name: _measure(claim, each, claim.other_metric or claim.metric) for name, each in other_arms.items()}
     except NoData as reason:
         return Verdict(statement, "no data", str(reason))
 
@@ -66,19 +68,24 @@ def _judge(claim: Claim, results: Results) -> Verdict:
         welch = "" if math.isnan(difference.stderr) else f", 95% Welch interval {text.interval(difference.interval)}"
         evidence.append(f"{_scaled(claim, name)} is {text.number(claim.times * other.mean, _DIGITS)}")
         evidence.append(f"difference {text.number(difference.mean)}{welch}")
+        if claim.beyond_noise:
+            if not welch:
+                return Verdict(statement, "no data", "the noise cannot be told from fewer than two seeds")
+            least, most = difference.interval
+            holds &= (name != claim.above or least > 0) and (name != claim.below or most < 0)
     return Verdict(statement, "holds" if holds else "fails", "; ".join(evidence), own.mean, difference)
 
 
-def _measure(claim: Claim, arm: Arm) -> Estimate:
+def _measure(claim: Claim, arm: Arm, metric: str) -> Estimate:
     """A claim is about all of an arm's seeds, so the survivors alone cannot settle it."""
     if len(arm.finished) < len(arm.results):
         raise NoData(f"{len(arm.finished)} of the {len(arm.results)} seeds of {arm.name} have finished")
-    estimate = arm.estimate(claim.metric, claim.by_env_steps)
-    if estimate is None or len(arm.values(claim.metric, claim.by_env_steps)) < len(arm.results):
+    estimate = arm.estimate(metric, claim.by_env_steps)
+    if estimate is None or len(arm.values(metric, claim.by_env_steps)) < len(arm.results):
         is_early = claim.by_env_steps and any(claim.by_env_steps < result.env_steps for result in arm.finished)
         when = f"in its last round up to step {claim.by_env_steps:,}" if is_early else "at its end"
         advice = ". If the claim is newer than the trials, run them with --fresh" if is_early else ""
-        raise NoData(f"not every seed of {arm.name} measured '{claim.metric}' {when}{advice}")
+        raise NoData(f"not every seed of {arm.name} measured '{metric}' {when}{advice}")
     return estimate
 
 
@@ -106,7 +113,8 @@ def _point(point: dict[str, Any]) -> str:
 
 
 def _scaled(claim: Claim, variant: str) -> str:
-    return variant if claim.times == 1 else f"{claim.times:g} x {variant}"
+    other = f"{variant}'s {claim.other_metric}" if claim.other_metric else variant
+    return other if claim.times == 1 else f"{claim.times:g} x {other}"
 
 
 def _state(claim: Claim, variant: str) -> str:
@@ -118,4 +126,5 @@ def _state(claim: Claim, variant: str) -> str:
     subject = f"{variant} ({_point(claim.where)})" if claim.where else variant
     when = f" by step {claim.by_env_steps:,}" if claim.by_env_steps else ""
     seeds = "" if claim.seeds == "mean" else f" in {claim.seeds} seeds"
-    return f"{subject}: {claim.metric} {' and '.join(bounds)}{when}{seeds}"
+    noise = ", beyond the noise" if claim.beyond_noise else ""
+    return f"{subject}: {claim.metric} {' and '.join(bounds)}{when}{seeds}{noise}"

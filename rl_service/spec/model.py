@@ -193,6 +193,10 @@ class Claim(Settings):
     """The metric is at most this number, or this variant's mean."""
     times: Number = 1.0
     """Scales the other variant's mean."""
+    other_metric: str | None = None
+    """What is read from the other variant, if it logs the quantity under another name."""
+    beyond_noise: bool = False
+    """The whole 95% interval of the difference from the other variant must meet the bound."""
     seeds: Annotated[Literal["mean", "all"] | int, BeforeValidator(_seed_rule)] = "mean"
     """Whether it must hold for the mean over seeds, for all of them, or for this many."""
     by_env_steps: Count | None = None
@@ -205,8 +209,12 @@ class Claim(Settings):
         if self.above is None and self.below is None:
             raise SettingError((), "needs `above` or `below`")
         if not isinstance(self.above, str) and not isinstance(self.below, str):
-            self.refuse_unused(["times"], "unless `above` or `below` names a variant")
+            self.refuse_unused(["times", "other_metric", "beyond_noise"], "unless `above` or `below` names a variant")
         return self
+
+    @property
+    def metrics(self) -> list[str]:
+        return [self.metric, self.other_metric] if self.other_metric else [self.metric]
 
     def check_variants(self, variants: list[str]) -> None:
         if self.variant is None and len(variants) > 1:
