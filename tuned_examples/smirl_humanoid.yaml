@@ -16,8 +16,8 @@ rewards:
   smirl: {density: gaussian}
 resources: {num_envs_per_env_runner: 32}
 evaluation: {episodes: 50, interval: 6e4}
-stop: {env_steps: 3.6e5}
-seeds: 3
+stop: {env_steps: 2.4e5}
+seeds: 5
 variants:
   smirl: {}
   # The controls learn nothing, so they get a token budget and more episodes.

@@ -11,20 +11,27 @@ algorithm:
   minibatch_size: 256
   num_epochs: 6
   initial_log_std: -0.7
-  normalize_values: false
-resources: {num_envs_per_env_runner: 32}
+resources: {num_envs_per_env_runner: 64}
 evaluation: {episodes: 32, interval: 1e5}
 stop: {env_steps: 5e5}
-seeds: 3
+seeds: 5
 variants:
   task: {}
-  smirl: {rewards: {task: {}, smirl: {weight: 0.03}}}
-  # The file is `evaluate --episodes 8 --save-states` of the variant `task` with seed 100.
-  smirl_prior: {rewards: {task: {}, smirl: {weight: 0.03, prior: data/walking.npy, frozen: true, observe: false}}}
+  smirl: {rewards: {task: {}, smirl: {weight: 0.03, observe: false}}}
+  # The file is `evaluate --episodes 8 --save-states` of the variant `task` with seed 100, after 1M steps.
+  smirl_prior:
+    rewards:
+      task: {}
+      # A weight that stayed high would keep it standing still.
+      smirl: {weight: [[0, 0.2], [2e5, 0.03]], prior: data/walking.npy, frozen: true, observe: false}
   random: {algorithm: {name: random}, stop: {env_steps: 8192}}
 claims:
   - {metric: eval/fell, variant: smirl, below: task}
   - {metric: eval/fell, variant: smirl_prior, below: task}
+  - {metric: eval/fell, variant: smirl, below: task, by_env_steps: 2.1e5, beyond_noise: true}
+  - {metric: eval/fell, variant: smirl_prior, below: task, by_env_steps: 2.1e5, beyond_noise: true}
+  - {metric: eval/task_return, variant: smirl, above: task, beyond_noise: true}
+  - {metric: eval/task_return, variant: smirl_prior, above: task, beyond_noise: true}
 figures:
   - {curves: [eval/task_return, eval/fell], title: Return and falls}
 profiles:
