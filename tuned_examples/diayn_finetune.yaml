@@ -11,8 +11,7 @@ algorithm:
   minibatch_size: 512
   num_epochs: 8
   # The skills end with little noise, so this gives it back.
-  initial_log_std: -0.5
-  normalize_values: false
+  initial_log_std: -0.7
 rewards:
   task: {}
   diayn: {num_skills: 10, hiddens: [32, 32], features: [8], weight: 0, skill: best}
@@ -21,14 +20,21 @@ evaluation: {episodes: 10, interval: 5e4, video: false}
 stop: {env_steps: 4e5}
 seeds: 5
 variants:
-  cheetah_pretrained: {start_from: {spec: diayn_cheetah, variant: cheetah}}
-  cheetah_scratch: {algorithm: {normalize_values: true}}
+  cheetah_skills:
+    # Wide noise tends to give a skill a slow gait, which fine-tuning then keeps.
+    algorithm: {initial_log_std: -1.2}
+    rewards: {diayn: {num_skills: 10, hiddens: [32, 32], lr: 2e-3, features: [8]}}
+    resources: {num_envs_per_env_runner: 256}
+    evaluation: {episodes: 20, interval: 5e5}
+    stop: {env_steps: 1e6}
+  cheetah_pretrained: {start_from: {spec: diayn_finetune, variant: cheetah_skills, critics: false}}
+  cheetah_scratch: {}
 claims:
   - {metric: eval/task_return, variant: cheetah_pretrained, above: cheetah_scratch, by_env_steps: 1.1e5}
   - {metric: eval/task_return, variant: cheetah_pretrained, above: cheetah_scratch, by_env_steps: 2.1e5}
   - {metric: eval/task_return, variant: cheetah_pretrained, above: cheetah_scratch}
 figures:
-  - {curves: [eval/task_return], title: Pre-training not counted}
+  - {curves: [eval/task_return], title: Pre-training not counted, variants: [cheetah_pretrained, cheetah_scratch]}
   - {curves: [eval/task_return], title: Pre-training counted, shift: {cheetah_pretrained: 1e6}}
 profiles:
   paper:
@@ -41,7 +47,8 @@ profiles:
     stop: {env_steps: 1e6}
     seeds: 5
     variants:
-      cheetah_scratch: {algorithm: {normalize_values: null}}
+      cheetah_skills: null
+      cheetah_pretrained: {start_from: {spec: diayn_cheetah, variant: cheetah, critics: true}}
       hopper_pretrained: {env: {id: Hopper-v5}, start_from: {spec: diayn_cheetah, variant: hopper}}
       hopper_scratch: {env: {id: Hopper-v5}}
       ant_pretrained: {env: {id: Ant-v5}, start_from: {spec: diayn_cheetah, variant: ant}}
