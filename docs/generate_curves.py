@@ -12,7 +12,7 @@ MOST_POINTS = 50
 
 def write_curves(name: str) -> None:
     [experiment] = load_experiments([name], Options(check=False))
-    claimed = {metric for claim in experiment.overview.claims for metric in claim.metrics} or {"eval/task_return"}
+    claimed = experiment.overview.claimed_metrics or ["eval/task_return"]
     curves = rl_service.curves(name).loc[lambda rows: rows["metric"].isin(claimed)]
     points = curves.groupby(["arm", "seed", "metric"])["value"]
     # Counted from the end, so that the last point stays.

@@ -42,7 +42,7 @@ class _Line:
 
 def key_figure(job: Job, latest: dict[str, float]) -> str:
     """The metric of the spec's first claim, or else the task's return."""
-    claimed = [metric for claim in job.experiment.overview.claims for metric in claim.metrics]
+    claimed = job.experiment.overview.claimed_metrics
     names = [*claimed, *(name.replace("eval/", "episode/") for name in claimed)]
     name = next((n for n in [*names, "eval/task_return", "episode/task_return"] if n in latest), None)
     return f"{name} {latest[name]:.4g}" if name else ""

@@ -69,7 +69,7 @@ def _judge(claim: Claim, results: Results) -> Verdict:
         evidence.append(f"{_scaled(claim, name)} is {text.number(claim.times * other.mean, _DIGITS)}")
         evidence.append(f"difference {text.number(difference.mean)}{welch}")
         if claim.beyond_noise:
-            if not welch:
+            if math.isnan(difference.stderr):
                 return Verdict(statement, "no data", "the noise cannot be told from fewer than two seeds")
             least, most = difference.interval
             holds &= (name != claim.above or least > 0) and (name != claim.below or most < 0)

@@ -152,8 +152,7 @@ class Results:
         """Those that the spec cares about, the most important first."""
         overview = self.experiment.overview
         named = [overview.search.metric] if overview.search else []
-        named += [metric for claim in overview.claims for metric in claim.metrics]
-        named += [metric for figure in overview.figures for metric in figure.metrics]
+        named += overview.claimed_metrics + [metric for figure in overview.figures for metric in figure.metrics]
         known = [metric for metric in dict.fromkeys([*named, _USUAL_METRIC]) if metric in self.metrics]
         others = (m for m in self.metrics if not m.startswith(("perf/", COUNT_PREFIX)))
         return known or [m for m in others if not m.endswith(STDERR_SUFFIX)][:4]

@@ -250,3 +250,7 @@ class Overview(Settings):
         for key in taken.keys() & own.keys():
             raise SettingError(("scheduler", key), "is given in `search` too")
         return values | {"search": taken | own, "scheduler": None}
+
+    @property
+    def claimed_metrics(self) -> list[str]:
+        return [metric for claim in self.claims for metric in claim.metrics]

@@ -89,13 +89,13 @@ def _entries_with_todays_defaults(stored: TrialSettings, trial: Trial) -> Recipe
         # It is one of the precisions that `auto` stands for.
         del entries[entry]
     algorithm: Any = stored.algorithm
-    # The source's noise overrode whatever was set, as it still does where nothing is.
-    is_noise_carried = stored.start_from and algorithm.initialised_weights()
-    if (entry := "algorithm.initial_alpha") not in today and (is_noise_carried or entries.get(entry) == "1.0"):
-        entries.pop(entry, None)
-    if (entry := "algorithm.initial_log_std") not in today and is_noise_carried:
-        entries.pop(entry, None)
-    elif entry not in today and entries.get(entry) == "0.0":
+    if stored.start_from and algorithm.initialised_weights():
+        # The source's noise overrode whatever was set, as it still does where nothing is.
+        for entry in {"algorithm.initial_alpha", "algorithm.initial_log_std"} - today.keys():
+            entries.pop(entry, None)
+    if entries.get(entry := "algorithm.initial_alpha") == "1.0" and entry not in today:
+        del entries[entry]
+    if entries.get(entry := "algorithm.initial_log_std") == "0.0" and entry not in today:
         del entries[entry]
         if (
             algorithm.default_log_std(stored.rewards)
