@@ -2,7 +2,7 @@
 
 data/format1.tar.xz holds five specs, the output folder that commit 3491ec8 made of them, and the returns that it
 gave for `evaluate(episodes=4, seed=1)`. The folder was written at /results. Never make it anew with later code.
-data/format1_warm.tar.xz holds that commit's trials of continuous PPO with `start_from`.
+data/format1_warm.tar.xz holds trials of continuous PPO with `start_from`, which that commit made on Python 3.14.
 """
 
 import json

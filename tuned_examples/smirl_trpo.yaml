@@ -1,5 +1,5 @@
 description: >-
-  The humanoid on the cliff, the treadmill and the pedestal, with the SMiRL paper's TRPO and its 12 seeds (Figure 4).
+  The humanoid on the cliff, the treadmill and the pedestal, on TRPO and 12 seeds, as in Figure 4 of the SMiRL paper.
   With no task reward, it learns not to fall off.
 env: {id: rl_service/HumanoidCliff-v0}
 algorithm:
